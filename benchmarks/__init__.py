@@ -1,0 +1,1 @@
+"""Benchmarks of pymc_allocations beside other samplers; see README.md."""

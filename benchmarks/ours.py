@@ -1,0 +1,80 @@
+"""Run and time AllocationSamplerStep through `pm.sample`, as a user would."""
+
+import json
+import sys
+import tempfile
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from threadpoolctl import threadpool_limits
+
+import pymc_allocations as pa
+from benchmarks.measure import cpu_time, in_subprocess
+from benchmarks.peers.job import CHAINS
+from benchmarks.scoring import Estimates, Result, estimate, pool
+from benchmarks.workloads import WORKLOADS
+
+QUIET = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
+
+
+def _timed_sample(model: pm.Model, **options: Any) -> tuple[Any, float, float]:
+    """The posterior, the CPU seconds before the first iteration, and those from then on."""
+    begin = cpu_time()
+    with model:
+        step = pa.AllocationSamplerStep(model["z"])
+        started = []
+
+        def first_iteration(point: dict[str, np.ndarray]) -> Any:
+            del step.step  # uncovers the method, so later iterations pay nothing for the clock
+            started.append(cpu_time())
+            return step.step(point)
+
+        step.step = first_iteration
+        idata = pm.sample(step=step, **QUIET, **options)
+    end = cpu_time()
+    return idata["posterior"], started[0] - begin, end - started[0]
+
+
+def run(workload_name: str, seconds: float = 12, seed: int = 0, **sizes: int) -> Result:
+    """Pool default runs until they have cost `seconds` per chain, their set-up included.
+
+    `setup_seconds` of the result is the sum over the runs.
+    """
+    workload = WORKLOADS[workload_name](seed=seed, **sizes)
+    rng = np.random.default_rng([seed, 2])
+    runs: list[Estimates] = []
+    setup, cpu, iterations = 0.0, 0.0, 0
+    with threadpool_limits(1):
+        _timed_sample(workload.model, draws=1, tune=1, chains=1, random_seed=seed)  # fills caches
+        while not runs or setup + cpu < CHAINS * seconds:
+            posterior, before, after = _timed_sample(
+                workload.model, chains=CHAINS, random_seed=int(rng.integers(2**31))
+            )
+            setup, cpu = setup + before, cpu + after
+            iterations += CHAINS * int(posterior.attrs["tuning_steps"] + posterior.sizes["draw"])
+            runs.append(estimate(workload, {v: posterior[v].values for v in posterior.data_vars}))
+            del posterior  # or two traces are held at once
+    return pool(runs).result("ours", workload_name, sizes, cpu, setup, iterations)
+
+
+def setup_seconds(workload_name: str, seed: int = 0, **sizes: int) -> tuple[float, float]:
+    """CPU seconds to a first draw in a fresh process: with empty disk caches, then with full."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = {
+            "NUMBA_CACHE_DIR": f"{folder}/numba",
+            "PYTENSOR_FLAGS": f"base_compiledir={folder}/pytensor,compiledir={folder}/pytensor/c",
+        }
+        request = {"workload_name": workload_name, "seed": seed, **sizes}
+        cold, warm = (in_subprocess("benchmarks.ours", request, env) for _ in range(2))
+    return cold, warm
+
+
+def _first_draw_seconds(workload_name: str, seed: int, **sizes: int) -> float:
+    model = WORKLOADS[workload_name](seed=seed, **sizes).model
+    _, before, after = _timed_sample(model, draws=1, tune=0, chains=1, random_seed=seed)
+    return before + after
+
+
+if __name__ == "__main__":  # the worker of `setup_seconds`
+    print(json.dumps(_first_draw_seconds(**json.loads(sys.argv[-1]))))
