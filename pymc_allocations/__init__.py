@@ -1,0 +1,8 @@
+"""Exact, fast PyMC step methods for categorical allocation variables."""
+
+from pymc_allocations import moves
+from pymc_allocations.distributions import InverseWishart
+from pymc_allocations.steps.allocation import AllocationSamplerStep
+from pymc_allocations.steps.gibbs import GibbsStep
+
+__all__ = ["AllocationSamplerStep", "GibbsStep", "InverseWishart", "moves"]

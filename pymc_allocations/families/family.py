@@ -1,0 +1,115 @@
+"""What a conjugate family supplies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_allocations.families.reading import Reading, Use
+from pymc_allocations.kernels.compile import inlined, kernel
+from pymc_allocations.kernels.state import Floats, Floats3, Ints2, State
+
+
+class Block(State):
+    """The state of one family's parameters. A cell is one label in one column."""
+
+    data: Floats3  # column, feature, site
+    varies: Ints2  # column, feature: 0 where all sites have the same value, else 1
+    prior: Floats3  # label, column, hyperparameter
+    stats: Floats3  # label, column, statistic; all zero in an empty cell
+    saved: Floats3  # a copy of `stats` to go back to
+    drawn: Floats3  # label, column, the parameters and whatever `add_scores` needs of them
+    scratch: Floats
+
+
+@inlined
+def feature(block: Block, column: int, index: int, site: int) -> float:
+    return block.data[column, index, site * block.varies[column, index]]
+
+
+class Kernels(NamedTuple):
+    """Scores may leave out whatever does not depend on the label."""
+
+    predictive: kernel  # (block, site, label): the log density of an absent site in a component
+    add: kernel  # (block, site, label)
+    remove: kernel  # (block, site, label)
+    tally: kernel  # (block, start, labels): `add` a run of sites
+    draw: kernel  # (block, rng): the parameters, given the statistics
+    add_scores: kernel  # (block, start, count, tile): log likelihoods under the drawn parameters
+
+
+class Output(NamedTuple):
+    """A variable's transformed value is `finish(drawn.flat[index])`."""
+
+    rv: Variable
+    index: np.ndarray
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+class Family(ABC):
+    """A prior and a likelihood whose parameters can be integrated out.
+
+    The instance describes all of a model's `use` of those parameters.
+    """
+
+    name: ClassVar[str]
+    kernels: ClassVar[Kernels]
+
+    def __init__(self, reading: Reading, use: Use) -> None:
+        self.reading, self.use = reading, use
+        self.site_count = reading.sites.count
+
+    @classmethod
+    @abstractmethod
+    def read(cls, reading: Reading, rv: Variable) -> Use:
+        """How `rv` uses this family; raises `Unreadable` if it does not."""
+
+    @classmethod
+    def cell_count(cls, reading: Reading, rv: Variable) -> int:
+        """How many cells the first parameter has."""
+        return int(np.prod(reading.shape(rv)))
+
+    @property
+    @abstractmethod
+    def widths(self) -> tuple[int, int, int]:
+        """The numbers of hyperparameters, statistics and drawn values in a cell."""
+
+    @property
+    def work(self) -> int:
+        """Multiplications for one site under one label."""
+        return len(self.use.cells)
+
+    @abstractmethod
+    def features(self) -> Sequence[np.ndarray]:
+        """Each feature by column and site."""
+
+    @abstractmethod
+    def hyperparameters(self) -> list[Variable]:
+        """Tensors by column and label, for `prepare`."""
+
+    @abstractmethod
+    def prepare(self, *hyperparameters: np.ndarray) -> np.ndarray:
+        """The prior by column, label and hyperparameter; raises `InvalidPrior`."""
+
+    @abstractmethod
+    def outputs(self, position: np.ndarray) -> list[Output]:
+        """Where the variables are, given the position in `drawn` of each cell's values."""
+
+    @abstractmethod
+    def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        """The log density of each cell's transformed values, up to a constant."""
+
+
+class InvalidPrior(ValueError):
+    """A hyperparameter is out of range."""
+
+
+def positive(*arrays: np.ndarray) -> None:
+    if not all(((array > 0) & (array < np.inf)).all() for array in arrays):
+        raise InvalidPrior
+
+
+def stack(*arrays: np.ndarray | float) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*arrays), axis=-1)

@@ -1,0 +1,1 @@
+"""The numba toolkit that families, targets and moves are written with."""

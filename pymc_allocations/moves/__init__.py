@@ -1,0 +1,17 @@
+"""The moves, one to a file. Pass their names, or these objects, as ``moves=``."""
+
+from pymc_allocations.moves.gibbs import Gibbs
+from pymc_allocations.moves.labels import Labels
+from pymc_allocations.moves.m1 import M1
+from pymc_allocations.moves.m2 import M2
+from pymc_allocations.moves.m3 import M3
+from pymc_allocations.moves.merge_and_split import MergeAndSplit
+from pymc_allocations.moves.move import Move
+from pymc_allocations.moves.nonreversible import NonReversible
+from pymc_allocations.moves.sticky import Sticky
+
+__all__ = ["M1", "M2", "M3", "Gibbs", "Labels", "MergeAndSplit", "Move", "NonReversible", "Sticky"]
+
+MOVES: dict[str, type[Move]] = {
+    move.name: move for move in (Gibbs, M1, M2, M3, MergeAndSplit, Labels, Sticky, NonReversible)
+}

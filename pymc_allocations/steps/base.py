@@ -1,0 +1,182 @@
+"""The base of all steps: what PyMC requires of one, in both of its major versions."""
+
+import math
+import numbers
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.stats.convergence import SamplerWarning, WarningType
+from pymc.step_methods.compound import BlockedStep
+from pymc.util import get_random_generator
+from pytensor.graph.basic import Variable
+
+from pymc_allocations.moves.move import SAMPLING, SEARCHING, TUNING, Point
+from pymc_allocations.steps.chain import Chain, Plan
+from pymc_allocations.steps.diagnosis import check_model, free_variables, require_discrete
+from pymc_allocations.steps.explanation import explain
+from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.sites import Sites, Support, read_codings
+from pymc_allocations.targets.conditional import Conditional
+
+SEARCH_DRAWS = 200
+_MAX_SWEEPS = 16
+
+
+class LabelStep(BlockedStep):
+    """Updates discrete variables; those with equally many labels form one group.
+
+    Subclasses say in `_plan` which moves a group gets.
+    """
+
+    def __init__(
+        self,
+        vars: Variable | Sequence[Variable],
+        *,
+        sweeps: int | None = None,
+        collapse: bool = True,
+        support: Support | None = None,
+        disperse: bool = True,
+        model: pm.Model | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+        initial_point: Point | None = None,
+        compile_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._model = model = pm.modelcontext(model)
+        self._labels = self._discrete(free_variables(vars, model))
+        if not (sweeps is None or (isinstance(sweeps, numbers.Integral) and sweeps > 0)):
+            raise ValueError(f"sweeps must be a positive integer, not {sweeps!r}.")
+        self._sweeps, self._support, self._disperse = sweeps, support, disperse
+        self._compile_kwargs = dict(compile_kwargs or {})
+        self._collapse = collapse
+        self._available = [
+            rv for rv in model.free_RVs if collapse and rv.dtype not in pm.discrete_types
+        ]
+        self._plans: list[Plan] = []
+        self.set_rng(rng)
+
+        point = initial_point or model.initial_point(0)
+        self._read_model(point)
+        # Later readings, of other data, must take over the same variables as this one.
+        self._available = self._collapsed()
+        self.vars = [model.rvs_to_values[rv] for rv in self._labels + self._available]
+        names = [name for plan in self._plans for name in plan.compile(point)]
+        self._no_stats: dict[str, Any] = dict.fromkeys(names, math.nan) | {"warning": None}
+        self.stats_dtypes_shapes = {name: (np.float64, []) for name in names}
+        self.stats_dtypes_shapes["warning"] = (SamplerWarning, None)
+        self.stats_dtypes = [{name: kind for name, (kind, _) in self.stats_dtypes_shapes.items()}]
+
+    @abstractmethod
+    def _plan(self, conditional: Conditional) -> Plan:
+        """Choose the moves for one group of variables."""
+
+    def _discrete(self, variables: list[Variable]) -> list[Variable]:
+        for rv in variables:
+            require_discrete(rv)
+        return variables
+
+    def _draw_overhead(self, conditional: Conditional) -> float:
+        """Rough nanoseconds that a draw costs apart from the moves."""
+        others = set(self._model.free_RVs) - {*self._labels, *conditional.collapsed}
+        return 30_000 + 6 * conditional.sites.count + (300_000 if others else 0)
+
+    def _sweep_count(self, conditional: Conditional, sweep_cost: float) -> int:
+        """Enough sweeps that the moves take most of the time."""
+        worthwhile = math.ceil(2 * self._draw_overhead(conditional) / sweep_cost)
+        return int(self._sweeps or min(worthwhile, _MAX_SWEEPS))
+
+    def explain(self) -> str:
+        """Describe the structure found, what is integrated out, the moves, and what is slow.
+
+        Returns
+        -------
+        str
+            A few lines, for printing.
+
+        Examples
+        --------
+        >>> print(pa.AllocationSamplerStep(z).explain())
+        """
+        if not self._plans:
+            self._read_model(self._model.initial_point(0))
+        owned = {self._model.values_to_rvs[value] for value in self.vars}
+        others = [rv for rv in self._model.free_RVs if rv not in owned]
+        return explain(type(self).__name__, self._plans, others)
+
+    def _read_model(self, point: Point) -> None:
+        graph, groups = ModelGraph(self._model, point), defaultdict(list)
+        for coding in read_codings(graph, self._labels, self._support):
+            if coding.size:
+                groups[len(coding.values)].append(coding)
+        plans = []
+        for codings in groups.values():
+            sites = Sites(graph, codings)
+            check_model(sites, point)
+            conditional = Conditional(
+                sites, point, self._available, self._compile_kwargs, self._collapse
+            )
+            plans.append(self._plan(conditional))
+        self._graph, self._plans, self._default_point = graph, plans, None
+
+    def _collapsed(self) -> list[Variable]:
+        return [rv for plan in self._plans for rv in plan.conditional.collapsed]
+
+    def _start(self, point: Point) -> list[Chain]:
+        if not (self._plans and self._graph.is_current(point)):
+            self._read_model(point)
+        if lost := set(self._available) - set(self._collapsed()):
+            raise ValueError(
+                f"With the new data, '{lost.pop().name}' can no longer be integrated out. "
+                "Check the data, or create the step again."
+            )
+        dispersed = {rv for rv in self._labels if self._disperse and self._is_default(rv, point)}
+        chains = [Chain(plan, self.rng) for plan in self._plans]
+        for chain, plan in zip(chains, self._plans, strict=True):
+            chain.start(point, dispersed & {x.rv for x in plan.conditional.sites.codings})
+        return chains
+
+    def _is_default(self, rv: Variable, point: Point) -> bool:
+        if self._model.rvs_to_initial_values[rv] is not None:
+            return False
+        self._default_point = self._default_point or self._model.initial_point(0)
+        name = self._model.rvs_to_values[rv].name
+        return np.array_equal(point[name], self._default_point[name])
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        """Make one draw. PyMC calls this."""
+        point = dict(point)  # The keys keep their order, and the arrays are never written to.
+        if self._chains is None:
+            self._chains = self._start(point)
+        phase = SAMPLING if not self.tune else SEARCHING if self._draws < SEARCH_DRAWS else TUNING
+        tuning_ended, self._was_tuning = self._was_tuning and not self.tune, self.tune
+        self._draws += 1
+        stats = dict(self._no_stats)
+        for chain in self._chains:
+            stats.update(zip(chain.stat_names, chain.advance(point, phase), strict=True))
+            if message := chain.trouble(now=tuning_ended):
+                stats["warning"] = SamplerWarning(WarningType.CONVERGENCE, message, "error")
+        if len(stats) > len(self._no_stats):  # New data brought new moves.
+            stats = {name: stats[name] for name in self._no_stats}
+        return point, [stats]
+
+    def set_rng(self, rng: Any) -> None:
+        """Begin a chain. PyMC 5 calls this."""
+        self.rng = get_random_generator(rng, copy=False)
+        self._chains: list[Chain] | None = None
+        self.tune, self._was_tuning, self._draws = True, False, 0
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        """Begin a chain. PyMC 6 calls this."""
+        self.set_rng(rng)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled terms hold addresses, so another process reads the model again.
+        return self.__dict__ | {"_graph": None, "_plans": [], "_chains": None}
+
+    @staticmethod
+    def _make_progressbar_update_functions() -> tuple[Callable[[Any], dict[str, Any]]]:
+        return (lambda _: {},)

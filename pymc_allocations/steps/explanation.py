@@ -1,0 +1,52 @@
+"""The text of `step.explain()`."""
+
+from collections.abc import Iterator, Sequence
+
+from pytensor.graph.basic import Variable
+
+from pymc_allocations.steps.chain import Plan
+from pymc_allocations.targets.general import GeneralTerm
+from pymc_allocations.targets.rows import RowsTerm
+
+
+def _names(variables: Sequence[Variable]) -> str:
+    return ", ".join(dict.fromkeys(f"'{variable.name}'" for variable in variables))
+
+
+def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str:
+    lines = []
+    for plan in plans:
+        sites = plan.conditional.sites
+        lines.append(
+            f"{step} on {sites.names}: {sites.count:,} sites, {sites.label_count:,} labels"
+        )
+        lines += [f"  {term.describe()}" for term in plan.conditional.terms]
+        moves = ", ".join(f"{move.describe()} x {move.weight:.2g}" for move in plan.moves)
+        lines.append(f"  {plan.sweeps} sweep{'s' * (plan.sweeps > 1)} a draw, each of: {moves}")
+        lines += [f"  Faster: {hint}" for hint in _hints(plan, others)]
+    if others:
+        lines.append(f"Left to other steps: {_names(others)}")
+    return "\n".join(lines)
+
+
+def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
+    conditional = plan.conditional
+    sites = conditional.sites
+    for term in conditional.terms:
+        if isinstance(term, GeneralTerm):
+            yield (
+                f"{_names(term.origins)} is evaluated whole for every change. Written as a sum of "
+                "terms that each index a few labels, it would be updated locally."
+            )
+    local = [x for x in conditional.terms if isinstance(x, RowsTerm) or x.collapsed]
+    read = frozenset().union(
+        *(sites.facts.inputs(sites.densities[x]) for t in local for x in t.origins)
+    )
+    parameters = [rv for rv in others if sites.graph.inputs[rv] in read and "float" in rv.dtype]
+    if parameters and not conditional.may_write:
+        yield f"collapse=True would integrate out those of {_names(parameters)} that are conjugate."
+    elif parameters:
+        yield (
+            f"{_names(parameters)} could not be integrated out. That takes a conjugate prior with "
+            "its default transform, on a variable that nothing else uses."
+        )

@@ -1,0 +1,47 @@
+"""The step that draws exact full conditionals."""
+
+from pymc_allocations.moves.gibbs import Gibbs, sweep_cost
+from pymc_allocations.steps.base import LabelStep
+from pymc_allocations.steps.chain import Plan
+from pymc_allocations.targets.conditional import Conditional
+
+
+class GibbsStep(LabelStep):
+    """Draw bounded discrete variables from their exact full conditionals, on any model.
+
+    Parameters
+    ----------
+    vars : variable or list of variables
+        Free discrete variables of the model, of any shape.
+    sweeps : int, optional
+        Passes over all sites in each draw. By default it is chosen from the model.
+    collapse : bool, default True
+        Also take over the parameters that can be integrated out, and redraw them in every draw.
+        If False, the step changes only `vars`.
+    support : sequence of int, or dict, optional
+        The values of variables whose distribution does not show them, such as a ``CustomDist``.
+        A dict gives them by variable or by name.
+    disperse : bool, default True
+        Start from random labels, unless the variable has been given initial values.
+    model, rng, initial_point, compile_kwargs
+        As for PyMC's own steps.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     year = pm.DiscreteUniform("year", 0, len(counts) - 1)
+    ...     rates = pm.Exponential("rates", 1.0, shape=2)
+    ...     rate = pm.math.switch(np.arange(len(counts)) < year, rates[0], rates[1])
+    ...     pm.Poisson("counts", rate, observed=counts)
+    ...     idata = pm.sample(step=pa.GibbsStep(year))
+    """
+
+    name = "allocation_gibbs"
+
+    def _plan(self, conditional: Conditional) -> Plan:
+        return Plan(conditional, [Gibbs()], self._sweeps_of_gibbs(conditional))
+
+    def _sweeps_of_gibbs(self, conditional: Conditional) -> int:
+        if not (conditional.is_coupled or conditional.collapsed):
+            return self._sweeps or 1  # One sweep is an independent draw.
+        return self._sweep_count(conditional, sweep_cost(conditional))

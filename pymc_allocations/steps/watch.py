@@ -1,0 +1,81 @@
+"""Tell a chain that cannot move from one whose labels are simply certain."""
+
+import math
+
+import numpy as np
+
+from pymc_allocations.kernels.compile import kernel
+from pymc_allocations.kernels.numerics import below, exponentiate, possible
+from pymc_allocations.targets.changes import finish, propose, put_back, score, take_out
+from pymc_allocations.targets.conditional import Conditional
+from pymc_allocations.targets.interface import Target
+
+_PROBED_SITES, _PROBED_PAIRS = 2000, 200
+# A change that would have been made this often is not missing by chance.
+_EXPECTED_CHANGES = 25
+_PINNED = -1.0
+
+
+@kernel
+def _restlessness(target: Target, site: int) -> float:
+    """The conditional probability of another label; `_PINNED` if only coupled terms forbid all."""
+    current, weights = target.z[site], target.weights
+    take_out(target, site)
+    allowed, free = 0, 0
+    for label in range(len(weights)):
+        allowed += possible(score(target, site, label))
+        free += possible(weights[label])
+    put_back(target, site, current)
+    total = exponentiate(weights)
+    return _PINNED if free == 1 < allowed else 1 - weights[current] / total
+
+
+@kernel
+def _pair_log_ratio(target: Target, first: int, second: int) -> float:
+    """Of trading two sites' labels or, if they are equal, of giving both another."""
+    z, labels = target.z, target.label_count
+    other = (z[first] + 1 + below(target.rng, labels - 1)) % labels
+    target.sites[0], target.proposed[0] = first, other if z[first] == z[second] else z[second]
+    target.sites[1], target.proposed[1] = second, other if z[first] == z[second] else z[first]
+    log_ratio = propose(target, 2)
+    finish(target, 2, False)
+    return log_ratio
+
+
+def compile_watch(conditional: Conditional) -> None:
+    assert _restlessness.address and (not conditional.is_coupled or _pair_log_ratio.address)
+
+
+def find_trouble(
+    conditional: Conditional, target: Target, changes: np.ndarray, draws: int, moves_jointly: bool
+) -> str | None:
+    """What kept labels from moving, given how often each site changed in the last `draws`."""
+    sites, rng = conditional.sites, target.rng
+    still = np.flatnonzero(changes == 0)
+    frozen = len(still) == sites.count
+    if sites.label_count == 1 or not (frozen or conditional.is_coupled):
+        return None
+    still = rng.permutation(still)[:_PROBED_SITES]
+    restlessness = np.array([_restlessness(target, site) for site in still])
+    pinned = still[restlessness == _PINNED]
+    advice = "The draws do not represent the posterior."
+    if frozen and draws * restlessness.clip(0).sum() > _EXPECTED_CHANGES:
+        return (
+            f"The labels of {sites.names} did not move in {draws} draws, though they are in doubt: "
+            f"the chosen moves are never accepted. {advice} Add the 'gibbs' move."
+        )
+    advice += " Use moves that change several sites at once, such as HammingBallStep's."
+    if frozen and len(pinned) and restlessness.max() <= 0 and not moves_jointly:
+        return (
+            f"The labels of {sites.names} could not move: every change of a single site has "
+            f"probability zero. {advice}"
+        )
+    suspects = pinned if len(pinned) > 1 else still
+    for _ in range(_PROBED_PAIRS if conditional.is_coupled and len(suspects) > 1 else 0):
+        first, second = rng.choice(suspects, 2, replace=False)
+        if draws * math.exp(min(_pair_log_ratio(target, first, second), 0)) > _EXPECTED_CHANGES:
+            return (
+                f"{sites.describe(first)} and {sites.describe(second)} could not move in {draws} "
+                f"draws, though changing both together is probable. {advice}"
+            )
+    return None

@@ -1,0 +1,1 @@
+"""Read a model: its supports, the sites that each term touches, and its parameters."""

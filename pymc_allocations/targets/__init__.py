@@ -1,0 +1,1 @@
+"""The labels' conditional density, as a sum of terms that update locally."""

@@ -1,0 +1,99 @@
+"""Assemble the density of some labels given the rest of a model, from the cheapest terms."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_allocations.families import Weights
+from pymc_allocations.families.conjugacy import collapse
+from pymc_allocations.families.family import Family
+from pymc_allocations.families.reading import require
+from pymc_allocations.structure.components import Components, find_components
+from pymc_allocations.structure.dependence import Dependences
+from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.terms import split_densities
+from pymc_allocations.targets.changes import draw_collapsed, load
+from pymc_allocations.targets.collapsed import CollapsedTerm
+from pymc_allocations.targets.general import GeneralTerm
+from pymc_allocations.targets.interface import COUPLING, Target, Term
+from pymc_allocations.targets.rows import RowsTerm
+
+
+class Conditional:
+    """The terms that touch `sites`, with as many of `available` integrated out as is provable.
+
+    With `may_write`, moves may also change variables that other steps sample.
+    """
+
+    def __init__(
+        self,
+        sites: Sites,
+        point: Point,
+        available: Collection[Variable],
+        compile_kwargs: Mapping[str, Any],
+        may_write: bool,
+    ) -> None:
+        self.sites, self.compile_kwargs, self.may_write = sites, compile_kwargs, may_write
+
+        def checked(family: Family, users: list[Variable]) -> CollapsedTerm:
+            term = CollapsedTerm(family, users, compile_kwargs)
+            require(term.agrees_with_model(point))
+            return term
+
+        self.families = collapse(sites, available, checked) if available else []
+        self.weights = [term for term in self.families if isinstance(term.family, Weights)]
+        self.terms: list[Term] = list(self.families)
+        replaced = {rv for term in self.terms for rv in term.origins}
+        densities = [item for item in sites.densities.items() if item[0] not in replaced]
+        summands = split_densities(sites, Dependences(sites), [*densities, *sites.limits.items()])
+        if rows := [x for x in summands if x.dependence.widest == 1]:
+            self.terms.append(RowsTerm(sites, rows, compile_kwargs))
+        if coupled := [x for x in summands if x.dependence.widest > 1]:
+            self.terms.append(GeneralTerm(sites, coupled, compile_kwargs))
+
+        self.collapsed = [rv for term in self.terms for rv in term.collapsed]
+        self.is_coupled = any(COUPLING in term.kernels for term in self.terms)
+        self.cost = sum(term.cost for term in self.terms)
+
+    @cached_property
+    def components(self) -> Components:
+        return find_components(self.sites)
+
+    @cached_property
+    def joint_density(self) -> Callable[[Point], float]:
+        """The whole model's log density at a point."""
+        graph = self.sites.graph
+        total = pt.add(0.0, *(density.sum() for density in graph.densities.values()))
+        evaluate = graph.function([total], self.compile_kwargs)
+        return lambda point: float(evaluate(point)[0])
+
+    def target(self, rng: np.random.Generator, without: Sequence[Term] = ()) -> Target:
+        terms = [term for term in self.terms if term not in without]
+        return Target.of(terms, self.sites.count, self.sites.label_count, rng)
+
+    def refresh(self, point: Point, target: Target) -> None:
+        """Condition on a point's other variables."""
+        for term in self.terms:
+            term.refresh(point)
+        if self.weights:
+            target.concentration[:] = self.weights[0].state.prior[:, 0, 0]
+
+    def enter(self, point: Point, target: Target) -> None:
+        """Take up a point's labels, given its other variables."""
+        self.refresh(point, target)
+        self.sites.encode(point, target.z)
+        if not load(target):
+            self.sites.check_range(point, target.z)
+
+    def record(self, target: Target, point: dict[str, np.ndarray]) -> None:
+        """Write the labels to a point, with fresh draws of what was integrated out."""
+        self.sites.decode(target.z, point)
+        if self.collapsed:
+            draw_collapsed(target)
+            for term in self.terms:
+                term.record(point)

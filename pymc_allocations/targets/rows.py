@@ -1,0 +1,91 @@
+"""Terms in which each element touches one site: a table of log weights by label and site."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_allocations.kernels.compile import kernel
+from pymc_allocations.kernels.numerics import as_log_weight, fill
+from pymc_allocations.kernels.state import Floats, Floats2, Ints, State
+from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.terms import Summand
+from pymc_allocations.targets.interface import ADD_SCORES, SCORE, Term
+
+MAX_TABLE_BYTES = 4 * 2**30
+
+
+def check_size(sites: Sites, entries: int) -> None:
+    if 8 * entries > MAX_TABLE_BYTES:
+        raise ValueError(
+            f"{sites.names} has {sites.count:,} sites with {sites.label_count:,} values each. "
+            f"Their table of {8 * entries / 2**30:,.1f} GiB is too large for memory (the limit is "
+            f"{MAX_TABLE_BYTES // 2**30} GiB). Use fewer values, or split the variable."
+        )
+
+
+class _Table(State):
+    table: Floats2
+    owners: Ints  # each element's site, or -1
+    values: Floats  # the elements under one label
+
+
+@kernel
+def _score(rows: _Table, site: int, label: int) -> float:
+    return rows.table[label, site]
+
+
+@kernel
+def _add_scores(rows: _Table, start: int, count: int, tile: Floats2) -> None:
+    for label in range(len(rows.table)):
+        scores, values = tile[label], rows.table[label, start:]
+        for i in range(count):
+            scores[i] += values[i]
+
+
+@kernel
+def _store(rows: _Table, label: int) -> None:
+    scores, owners, values = rows.table[label], rows.owners, rows.values
+    fill(scores, 0.0)
+    for element in range(len(owners)):
+        if owners[element] >= 0:
+            scores[owners[element]] += as_log_weight(values[element])
+
+
+class RowsTerm(Term):
+    """Fills its table with one evaluation for each label, at which all sites have that label."""
+
+    kind = "rows"
+    cost = 3.0
+    state: _Table
+
+    def __init__(
+        self, sites: Sites, summands: Sequence[Summand], compile_kwargs: Mapping[str, Any]
+    ) -> None:
+        check_size(sites, sites.count * sites.label_count)
+        self.origins = [summand.origin for summand in summands]
+        self.kernels = {SCORE: _score, ADD_SCORES: _add_scores}
+        owners = np.concatenate(
+            [
+                np.broadcast_to(x.dependence.owners(), sites.facts.dimensions(x.tensor)).ravel()
+                for x in summands
+            ]
+        )
+        table = np.zeros((sites.label_count, sites.count))
+        self.state = _Table(table, owners, np.zeros(len(owners)))
+        elements = pt.concatenate([summand.tensor.ravel() for summand in summands])
+        self._labels = np.zeros(sites.count, np.int64)
+        self._evaluate = sites.graph.function([elements], compile_kwargs, [sites.labels])
+        self._filled = False
+        self._is_fixed = sites.facts.inputs(elements) <= {sites.labels}
+
+    def refresh(self, point: Point) -> None:
+        if self._is_fixed and self._filled:
+            return
+        for label in range(len(self.state.table)):
+            self._labels.fill(label)
+            self.state.values[:] = self._evaluate(point, self._labels)[0]
+            _store(self.state, label)
+        self._filled = True
