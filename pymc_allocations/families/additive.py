@@ -4,7 +4,7 @@ Their log likelihood is the features times the first entries of `drawn`.
 """
 
 from pymc_allocations.families.family import Block, Kernels, feature
-from pymc_allocations.kernels.compile import inlined, kernel, summing
+from pymc_allocations.kernels.compile import inlined, kernel, summing, view
 from pymc_allocations.kernels.state import Floats, Floats2, Ints
 
 
@@ -58,32 +58,63 @@ def add_constant(totals: Floats, value: float) -> None:
         totals[i] += value
 
 
+@summing
+def _four_dots(a: Floats, b: Floats, c: Floats, d: Floats, member: Floats) -> tuple[float, ...]:
+    of_a = of_b = of_c = of_d = 0.0
+    for i in range(len(member)):
+        of_a += a[i] * member[i]
+        of_b += b[i] * member[i]
+        of_c += c[i] * member[i]
+        of_d += d[i] * member[i]
+    return of_a, of_b, of_c, of_d
+
+
+@view
+def _run(block: Block, position: int, start: int) -> Floats:
+    """The values of one of the varying features, from a site on."""
+    return block.data[block.varying[position, 0], block.varying[position, 1], start:]
+
+
+# Both kernels take varying features four at a time, which saves most of the memory traffic.
 @kernel
 def _tally(block: Block, start: int, labels: Ints) -> None:
-    data, varies, stats, member = block.data, block.varies, block.stats, block.scratch
-    for label in range(len(stats)):
-        count = mark(labels, label, member)
+    data, varying, member = block.data, block.varying, block.scratch[: len(labels)]
+    fours = len(varying) - len(varying) % 4
+    for label in range(len(block.stats)):
+        stats, count = block.stats[label], mark(labels, label, member)
         if count == 0:
             continue
-        for column in range(data.shape[0]):
-            for index in range(data.shape[1]):
-                values = data[column, index, start : start + len(labels)]
-                total = dot(values, member) if varies[column, index] else count * values[0]
-                stats[label, column, index] += total
+        for j in range(0, fours, 4):
+            a, b = _run(block, j, start), _run(block, j + 1, start)
+            totals = _four_dots(a, b, _run(block, j + 2, start), _run(block, j + 3, start), member)
+            for offset in range(4):
+                stats[varying[j + offset, 0], varying[j + offset, 1]] += totals[offset]
+        for j in range(fours, len(varying)):
+            stats[varying[j, 0], varying[j, 1]] += dot(member, _run(block, j, start))
+        for j in range(len(block.constant)):
+            column, index = block.constant[j, 0], block.constant[j, 1]
+            stats[column, index] += count * data[column, index, 0]
 
 
 @kernel
 def _add_scores(block: Block, start: int, count: int, tile: Floats2) -> None:
-    data, varies, drawn = block.data, block.varies, block.drawn
-    for label in range(len(drawn)):
-        scores, constant = tile[label, :count], 0.0
-        for column in range(data.shape[0]):
-            for index in range(data.shape[1]):
-                values = data[column, index, start : start + count]
-                if varies[column, index]:
-                    add_multiple(scores, drawn[label, column, index], values)
-                else:
-                    constant += drawn[label, column, index] * values[0]
+    varying, factors = block.varying, block.scratch
+    fours = len(varying) - len(varying) % 4
+    for label in range(len(block.drawn)):
+        drawn, scores, constant = block.drawn[label], tile[label, :count], 0.0
+        for j in range(len(varying)):
+            factors[j] = drawn[varying[j, 0], varying[j, 1]]
+        for j in range(0, fours, 4):
+            a, b = _run(block, j, start), _run(block, j + 1, start)
+            c, d = _run(block, j + 2, start), _run(block, j + 3, start)
+            of_a, of_b, of_c, of_d = factors[j], factors[j + 1], factors[j + 2], factors[j + 3]
+            for i in range(count):
+                scores[i] = scores[i] + of_a * a[i] + of_b * b[i] + of_c * c[i] + of_d * d[i]
+        for j in range(fours, len(varying)):
+            add_multiple(scores, factors[j], _run(block, j, start)[:count])
+        for j in range(len(block.constant)):
+            column, index = block.constant[j, 0], block.constant[j, 1]
+            constant += drawn[column, index] * block.data[column, index, 0]
         add_constant(scores, constant)
 
 

@@ -1,5 +1,6 @@
 """Bernoulli and binomial outcomes under a Beta prior. The features are successes and trials."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,13 @@ from pymc_allocations.families.additive import additive_kernels
 from pymc_allocations.families.family import Block, Family, Output, feature, positive, stack
 from pymc_allocations.families.reading import Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import kernel
-from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_add, log_rising
+from pymc_allocations.kernels.numerics import (
+    MIN_REFLECTED_SHAPE,
+    clamp_log,
+    draw_log_gamma,
+    log_add,
+    log_rising,
+)
 from pymc_allocations.kernels.state import Generator
 
 
@@ -26,18 +33,25 @@ def _predictive(block: Block, site: int, label: int) -> float:
         else:
             score += log_rising(alpha, successes) + log_rising(beta, trials - successes)
             score -= log_rising(alpha + beta, trials)
-    return score + np.log(product)
+    return score + math.log(product)
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     for k in range(prior.shape[0]):
         for c in range(prior.shape[1]):
-            log_yes = draw_log_gamma(rng, prior[k, c, 0] + stats[k, c, 0])
-            log_no = draw_log_gamma(rng, prior[k, c, 1] + (stats[k, c, 1] - stats[k, c, 0]))
-            drawn[k, c, 0] = clamp_log(log_yes - log_no)
-            drawn[k, c, 1] = -log_add(0.0, drawn[k, c, 0])
+            alpha = prior[k, c, 0] + stats[k, c, 0]
+            beta = prior[k, c, 1] + (stats[k, c, 1] - stats[k, c, 0])
+            mirrored = reflect and min(alpha, beta) >= MIN_REFLECTED_SHAPE
+            if mirrored:
+                log_odds = 2 * math.log(alpha / beta) - drawn[k, c, 0]
+            else:
+                log_odds = clamp_log(draw_log_gamma(rng, alpha) - draw_log_gamma(rng, beta))
+            log_no = -log_add(0.0, log_odds)
+            gain = alpha * (log_odds - drawn[k, c, 0]) + (alpha + beta) * (log_no - drawn[k, c, 1])
+            if not mirrored or rng.random() < math.exp(gain):
+                drawn[k, c, 0], drawn[k, c, 1] = log_odds, log_no
 
 
 class BetaBinomial(Family):

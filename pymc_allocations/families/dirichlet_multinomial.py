@@ -11,18 +11,27 @@ from pymc_allocations.families.additive import additive_kernels
 from pymc_allocations.families.family import Block, Family, Output, feature, positive
 from pymc_allocations.families.reading import Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import helper, kernel
-from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_rising
+from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_rising, next_log_gamma
 from pymc_allocations.kernels.state import Generator
 
 
 @helper
 def draw_log_simplex(
-    rng: Generator, alpha: np.ndarray, counts: np.ndarray, logs: np.ndarray, centred: np.ndarray
+    rng: Generator,
+    alpha: np.ndarray,
+    counts: np.ndarray,
+    logs: np.ndarray,
+    centred: np.ndarray,
+    reflect: int,
 ) -> None:
     """Draw log probabilities, and the same less their mean, which is PyMC's simplex transform."""
-    top = -math.inf
+    top, shape = -math.inf, 0.0
     for j in range(len(alpha)):
-        logs[j] = draw_log_gamma(rng, alpha[j] + counts[j])
+        shape += alpha[j] + counts[j]
+    # Times an independent total, the last probabilities are independent Gamma variables.
+    log_total = draw_log_gamma(rng, shape) if reflect else 0.0
+    for j in range(len(alpha)):
+        logs[j] = next_log_gamma(rng, alpha[j] + counts[j], logs[j] + log_total, reflect)
         top = max(top, logs[j])
     total, mean = 0.0, 0.0
     for j in range(len(alpha)):
@@ -49,13 +58,13 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     levels = prior.shape[2]
     for k in range(prior.shape[0]):
         for c in range(prior.shape[1]):
             draw_log_simplex(
-                rng, prior[k, c], stats[k, c], drawn[k, c, :levels], drawn[k, c, levels:]
+                rng, prior[k, c], stats[k, c], drawn[k, c, :levels], drawn[k, c, levels:], reflect
             )
 
 

@@ -17,6 +17,8 @@ class Block(State):
 
     data: Floats3  # column, feature, site
     varies: Ints2  # column, feature: 0 where all sites have the same value, else 1
+    varying: Ints2  # the column and feature of each 1 in `varies`
+    constant: Ints2  # and of each 0
     prior: Floats3  # label, column, hyperparameter
     stats: Floats3  # label, column, statistic; all zero in an empty cell
     saved: Floats3  # a copy of `stats` to go back to
@@ -36,15 +38,17 @@ class Kernels(NamedTuple):
     add: kernel  # (block, site, label)
     remove: kernel  # (block, site, label)
     tally: kernel  # (block, start, labels): `add` a run of sites
-    draw: kernel  # (block, rng): the parameters, given the statistics
+    # (block, rng, reflect): the parameters, given the statistics. With `reflect` it may instead
+    # move the last draw to the other side of that distribution, leaving it invariant.
+    draw: kernel
     add_scores: kernel  # (block, start, count, tile): log likelihoods under the drawn parameters
 
 
 class Output(NamedTuple):
-    """A variable's transformed value is `finish(drawn.flat[index])`."""
+    """A variable's transformed value is `finish(drawn.flat[positions])`."""
 
     rv: Variable
-    index: np.ndarray
+    positions: np.ndarray
     finish: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 

@@ -14,7 +14,7 @@ from pymc_allocations.families.additive import additive_kernels
 from pymc_allocations.families.family import Block, Family, Output, feature, positive, stack
 from pymc_allocations.families.reading import GAMMA_PRIORS, Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import kernel
-from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_rising
+from pymc_allocations.kernels.numerics import clamp_log, log_rising, next_log_gamma
 from pymc_allocations.kernels.state import Generator
 from pymc_allocations.structure.monomial import Monomial
 
@@ -31,12 +31,16 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     for k in range(prior.shape[0]):
         for c in range(prior.shape[1]):
-            unscaled = draw_log_gamma(rng, prior[k, c, 0] + stats[k, c, 0])
-            drawn[k, c, 0] = clamp_log(unscaled - math.log(prior[k, c, 1] + stats[k, c, 1]))
+            shape, log_rate = (
+                prior[k, c, 0] + stats[k, c, 0],
+                math.log(prior[k, c, 1] + stats[k, c, 1]),
+            )
+            unscaled = next_log_gamma(rng, shape, drawn[k, c, 0] + log_rate, reflect)
+            drawn[k, c, 0] = clamp_log(unscaled - log_rate)
             drawn[k, c, 1] = -math.exp(drawn[k, c, 0])
 
 

@@ -24,14 +24,14 @@ from pymc_allocations.families.multivariate import (
     shift_mean,
 )
 from pymc_allocations.families.reading import Reading, Use
-from pymc_allocations.kernels.compile import inlined, kernel
+from pymc_allocations.kernels.compile import kernel, view
 from pymc_allocations.kernels.numerics import IMPOSSIBLE, copy_into
 from pymc_allocations.kernels.state import Floats, Generator, Ints
 
 WHITENING, TO_BASIS, FROM_BASIS = range(3)
 
 
-@inlined
+@view
 def _matrix_row(prior: Floats, d: int, matrix: int, row: int) -> Floats:
     start = 2 * d + 1 + (matrix * d + row) * d
     return prior[start : start + d]
@@ -74,7 +74,7 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     d = dimension(block)
     mean_gap, in_basis = block.scratch[:d], block.scratch[d : 2 * d]
     for label in range(len(block.prior)):

@@ -29,7 +29,7 @@ from pymc_allocations.families.family import (
 )
 from pymc_allocations.families.reading import GAMMA_PRIORS, Reading, Use, require
 from pymc_allocations.kernels.compile import inlined, kernel, summing
-from pymc_allocations.kernels.numerics import IMPOSSIBLE, clamp_log, draw_log_gamma, log_rising
+from pymc_allocations.kernels.numerics import IMPOSSIBLE, clamp_log, log_rising, next_log_gamma
 from pymc_allocations.kernels.state import Floats, Floats2, Generator, Ints
 from pymc_allocations.structure.monomial import Factor, Monomial
 
@@ -76,7 +76,8 @@ def _predictive(block: Block, site: int, label: int) -> float:
         centre, spread, shape, rate = _posterior(prior[c], stats[c])
         wider = 1 + spread * weight
         misfit = 0.5 * (squares + weight * (mean - centre) ** 2 / wider)
-        if widening > 1e100:  # Columns share logarithms and gamma functions where they can.
+        # Columns share logarithms and gamma functions where they can.
+        if not 1e-100 < widening < 1e100:
             score, widening = score - 0.5 * math.log(widening), 1.0
         widening *= wider
         if prior[c, SHAPE] == 0:
@@ -84,7 +85,11 @@ def _predictive(block: Block, site: int, label: int) -> float:
             continue
         if shape != last_shape or count != last_count:
             last_shape, last_count, rising = shape, count, log_rising(shape, 0.5 * count)
-        score += rising - shape * math.log1p(misfit / rate) - 0.5 * count * math.log(rate + misfit)
+        score += rising - shape * math.log(1 + misfit / rate)
+        if count == 1 and 1e-100 < rate + misfit < 1e100:
+            widening *= rate + misfit
+        else:
+            score -= 0.5 * count * math.log(rate + misfit)
     return score - 0.5 * math.log(widening)
 
 
@@ -137,16 +142,24 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     for k in range(prior.shape[0]):
         for c in range(prior.shape[1]):
             centre, spread, shape, rate = _posterior(prior[k, c], stats[k, c])
             log_variance, precision = prior[k, c, KNOWN_LOG_VARIANCE], prior[k, c, RATE]
             if prior[k, c, SHAPE] > 0:
-                log_variance = clamp_log(math.log(rate) - draw_log_gamma(rng, shape))
+                log_rate = math.log(rate)
+                unscaled = next_log_gamma(rng, shape, log_rate - drawn[k, c, LOG_VARIANCE], reflect)
+                log_variance = clamp_log(log_rate - unscaled)
                 precision = math.exp(-log_variance)
-            drawn[k, c, DRAWN_MEAN] = centre + math.sqrt(spread / precision) * rng.standard_normal()
+            if reflect and stats[k, c, COUNT]:
+                gap = (centre - drawn[k, c, DRAWN_MEAN]) * math.sqrt(
+                    drawn[k, c, PRECISION] / precision
+                )
+            else:
+                gap = math.sqrt(spread / precision) * rng.standard_normal()
+            drawn[k, c, DRAWN_MEAN] = centre + gap
             drawn[k, c, LOG_VARIANCE], drawn[k, c, PRECISION] = log_variance, precision
 
 

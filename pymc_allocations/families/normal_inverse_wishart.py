@@ -26,13 +26,13 @@ from pymc_allocations.families.multivariate import (
     shift_mean,
 )
 from pymc_allocations.families.reading import Reading, Use, require
-from pymc_allocations.kernels.compile import helper, inlined, kernel
+from pymc_allocations.kernels.compile import helper, kernel, view
 from pymc_allocations.kernels.numerics import draw_log_gamma, fill, log_rising
 from pymc_allocations.kernels.state import Floats, Generator, Ints
 from pymc_allocations.structure.monomial import Monomial
 
 
-@inlined
+@view
 def _parts(block: Block, label: int) -> tuple[int, Floats, Floats, Floats]:
     d, cell = dimension(block), block.stats[label, 0]
     return d, block.prior[label, 0], cell, cell[d + 2 + d * d :]
@@ -55,7 +55,7 @@ def _factorise(block: Block, label: int) -> None:
     cell[d + 1] = 1.0
 
 
-@inlined
+@view
 def _gap_to_centre(block: Block, site: int, label: int) -> Floats:
     """A site's observation less the posterior's centre."""
     d, prior, cell, _ = _parts(block, label)
@@ -127,7 +127,7 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     """Bartlett's construction, arranged so that every matrix is lower triangular.
 
     With the scale `root @ root.T`, the covariance's factor is `root @ inv(noise)`.
@@ -167,7 +167,7 @@ def _divide_row(row: Floats, lower: Floats, d: int, result: Floats) -> None:
 
 
 def _prior_of_means(reading: Reading, means: Variable) -> tuple[Variable, np.ndarray, Monomial]:
-    """The covariances in the prior of `means`, the entry in each, and the scalars they are times."""
+    """The covariances in the prior of `means`, the entry in each, and their scalar factors."""
     spread = reading.read(reading.parameters(means, MvNormalRV)[1], 2)
     covariances, factor, others = reading.pick(spread, InverseWishartRV)
     cores = {reading.sites.facts.dimensions(x.source)[-2:] for x in others.factors}

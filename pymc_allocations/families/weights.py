@@ -66,10 +66,12 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _draw(block: Block, rng: Generator) -> None:
+def _draw(block: Block, rng: Generator, reflect: int) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     for c in range(prior.shape[1]):
-        draw_log_simplex(rng, prior[:, c, 0], stats[:, c, 0], drawn[:, c, 0], drawn[:, c, 1])
+        draw_log_simplex(
+            rng, prior[:, c, 0], stats[:, c, 0], drawn[:, c, 0], drawn[:, c, 1], reflect
+        )
 
 
 @kernel
@@ -98,7 +100,7 @@ class Weights(Family):
     @classmethod
     def read(cls, reading: Reading, rv: Variable) -> Use:
         sites = reading.sites
-        own = [pair for pair in zip(sites.codings, sites.spans, strict=True) if pair[0].rv is rv]
+        own = [pair for pair in sites.parts if pair[0].rv is rv]
         require(own)
         (coding, span), count = own[0], sites.label_count
         *_, weights = reading.parameters(rv, (BernoulliRV, CategoricalRV, MultinomialRV))

@@ -40,6 +40,11 @@ def inlined(function: Function) -> Function:
     return register_jitable(**_OPTIONS, forceinline=True)(function)
 
 
+def view(function: Function) -> Function:
+    """A `helper` that returns part of an array, which numba allows only with reference counts."""
+    return numba.njit(inline="always")(function)
+
+
 def summing(function: Function) -> Function:
     """A `helper` whose sums may be reordered, which lets them vectorise."""
     options = _OPTIONS | {"fastmath": {"contract", "reassoc", "nsz"}}
@@ -72,9 +77,9 @@ class kernel:
 
     @cached_property
     def _entry(self) -> Callable[..., Any]:
-        special = {types.float64: ctypes.c_double, types.void: None}
+        numbers = {types.float64: ctypes.c_double, types.int64: ctypes.c_int64, types.void: None}
         kinds = (self._signature.return_type, *self._signature.args)
-        c_types: list[Any] = [special.get(kind, ctypes.c_int64) for kind in kinds]
+        c_types: list[Any] = [numbers.get(kind, ctypes.c_void_p) for kind in kinds]
         return ctypes.CFUNCTYPE(*c_types)(self.address)
 
     def __call__(self, *arguments: Any) -> Any:

@@ -12,8 +12,10 @@ from pymc_allocations.kernels.state import Floats, Generator, Ints
 IMPOSSIBLE = -(2.0**900)
 # Drawn logarithms stay where their exponentials, and PyMC's log density of them, are finite.
 LOG_LIMIT = 600.0
+# Below this, a Gamma distribution is too skewed to be reflected, and is drawn afresh.
+MIN_REFLECTED_SHAPE = 3.0
 
-_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_EXP_TERMS = tuple(1 / math.factorial(power) for power in range(13))
 
 
 @inlined
@@ -35,14 +37,17 @@ def clamp_log(value: float) -> float:
 @inlined
 def exp_below_one(x: float) -> float:
     """exp(x) for x <= 0, in operations that vectorise; 0 below -700."""
-    bounded = x if x > -700.0 else -700.0
-    twos = np.floor(bounded * 1.4426950408889634 + 0.5)
-    rest = bounded - twos * 0.693147180369123816490 - twos * 1.90821492927058770002e-10
-    series = 0.0
-    for coefficient in _EXP_TERMS:
-        series = series * rest + coefficient
-    # Adding 2**52 leaves the biased exponent in the low bits, with no conversion to an integer.
-    scale = np.int64(np.float64(twos + (2.0**52 + 1023.0)).view(np.int64) << 52).view(np.float64)
+    # Adding 2**52 rounds to an integer, and leaves the biased exponent in the low bits.
+    shifted = x * 1.4426950408889634 + (2.0**52 + 1023.0)
+    rest = x - (shifted - (2.0**52 + 1023.0)) * 0.6931471805599453
+    # Taylor's series in Estrin's arrangement, whose parts do not wait for each other.
+    c, square = _EXP_TERMS, rest * rest
+    fourth = square * square
+    low = (c[0] + rest * c[1]) + square * (c[2] + rest * c[3])
+    middle = (c[4] + rest * c[5]) + square * (c[6] + rest * c[7])
+    high = (c[8] + rest * c[9]) + square * (c[10] + rest * c[11] + square * c[12])
+    series = low + fourth * (middle + fourth * high)
+    scale = np.int64(np.float64(shifted).view(np.int64) << 52).view(np.float64)
     return series * scale if x > -700.0 else 0.0  # type: ignore[return-value]
 
 
@@ -58,6 +63,10 @@ def log_rising(base: float, count: float) -> float:
         return 0.0
     if count == 1.0:
         return math.log(base)
+    if count == 0.5 and base > 30:
+        r = 1 / (base * base)
+        series = -1 / 8 + r * (1 / 192 + r * (-1 / 640 + r * 17 / 14336))
+        return 0.5 * math.log(base) + series / base
     if base < 1e4:
         return math.lgamma(base + count) - math.lgamma(base)
     # The two lgammas would cancel; this is the difference of their Stirling series.
@@ -100,6 +109,16 @@ def draw_log_gamma(rng: Generator, shape: float) -> float:
     if shape >= 1.0:
         return math.log(rng.standard_gamma(shape))
     return math.log(rng.standard_gamma(shape + 1.0)) + log_uniform(rng) / shape
+
+
+@helper
+def next_log_gamma(rng: Generator, shape: float, current: float, reflect: int) -> float:
+    """`draw_log_gamma` or, with `reflect`, a Metropolis step to the far side of the mode."""
+    if not reflect or shape < MIN_REFLECTED_SHAPE:
+        return draw_log_gamma(rng, shape)
+    gap = math.log(shape) - current
+    accepted = rng.random() < math.exp(2 * shape * (gap - math.sinh(gap)))
+    return current + 2 * gap if accepted else current
 
 
 @inlined

@@ -6,6 +6,7 @@ reference counts: `State`. Python owns the arrays and keeps them alive.
 """
 
 import ctypes
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, dataclass_transform, get_type_hints
 
@@ -31,12 +32,20 @@ Generator = Annotated[np.random.Generator, types.npy_rng]
 _GENERATOR_CALLS = ("next_uint64", "next_uint32", "next_double")
 
 
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Floats that begin on a cache line, so that no vector load straddles two."""
+    buffer = np.zeros(math.prod(shape) + 7)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + math.prod(shape)].reshape(shape)
+
+
 def numba_type(hint: Any) -> types.Type:
     """Translate an annotation."""
     if hasattr(hint, "__metadata__"):
         return hint.__metadata__[0]
-    plain = {int: types.int64, float: types.float64, type(None): types.void}
-    return plain[hint] if hint in plain else hint.pointer_type
+    if issubclass(hint, State):
+        return hint.pointer_type
+    return {int: types.int64, float: types.float64, type(None): types.void}[hint]
 
 
 class _Pointer(types.Type):
@@ -93,8 +102,9 @@ class State:
         words = [word for name, kind in fields for word in _words(getattr(self, name), kind)]
         self._header = np.array(words, np.int64)
         self._address: int = self._header.ctypes.data
+        self._as_parameter_ = ctypes.c_void_p(self._address)
 
-    def __index__(self) -> int:
+    def __int__(self) -> int:
         return self._address
 
     def __reduce__(self) -> Any:

@@ -3,15 +3,24 @@
 from dataclasses import dataclass
 
 from pymc_allocations.kernels.compile import kernel
+from pymc_allocations.kernels.state import State
 from pymc_allocations.moves.move import Move, Runner, Stateless
-from pymc_allocations.targets.changes import sweep_sites, sweep_tiles
+from pymc_allocations.targets.changes import sweep_sites
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target
+from pymc_allocations.targets.tiles import sweep_tiles
+
+
+class _Options(State):
+    overrelax: int
+    opens_in_turn: int
 
 
 @kernel
-def _all_at_once(_: Stateless, target: Target, phase: int) -> float:
-    sweep_tiles(target)
+def _all_at_once(options: _Options, target: Target, phase: int) -> float:
+    if options.opens_in_turn and not target.drawn:
+        sweep_sites(target)
+    sweep_tiles(target, options.overrelax * target.drawn)
     return 1.0
 
 
@@ -25,13 +34,19 @@ def is_tiled(conditional: Conditional) -> bool:
     return not conditional.is_coupled and conditional.sites.label_count <= MAX_TILED_LABELS
 
 
+def _overfits(conditional: Conditional) -> bool:
+    """Whether components have so few rows each that drawn parameters would hold on to them."""
+    parameters = sum(term.family.work for term in conditional.families)
+    return 2 * parameters * conditional.sites.label_count > conditional.sites.count
+
+
 def sweep_cost(conditional: Conditional) -> float:
     """Rough nanoseconds for a Gibbs sweep."""
     sites = conditional.sites
     if not is_tiled(conditional):
         return sites.count * sites.label_count * (10 + conditional.cost)
     work = sum(term.family.work for term in conditional.families)
-    return 500 + sites.label_count * (sites.count * (0.8 + 0.15 * work) + 60 * work)
+    return 500 + sites.label_count * (sites.count * (1.1 + 0.12 * work) + 60 * work)
 
 
 @dataclass
@@ -39,10 +54,15 @@ class Gibbs(Move):
     """Draw every label from its full conditional.
 
     Where the sites are independent given the parameters, those that were integrated out are
-    drawn first and then all labels at once, vectorised. Otherwise the sites take turns.
+    drawn first and then all labels at once, vectorised. Otherwise the sites take turns, with the
+    parameters integrated out; so they also do once a draw, if parameters are many for the rows.
 
     Parameters
     ----------
+    overrelax : bool, default False
+        In a run of vectorised sweeps, let all but the first move parameters and labels to the
+        opposite side of their conditionals. That is as exact, and mixes several times faster
+        where components overlap. The default schedule of `AllocationSamplerStep` does it.
     weight : float, default 1
         Sweeps over all sites, per sweep of the step.
 
@@ -51,7 +71,10 @@ class Gibbs(Move):
     >>> step = pa.AllocationSamplerStep(z, moves=[pa.moves.Gibbs(weight=2), "m3"])
     """
 
+    overrelax: bool = False
     name = "gibbs"
 
     def start(self, conditional: Conditional) -> Runner:
-        return Runner(_all_at_once if is_tiled(conditional) else _in_turn)
+        if not is_tiled(conditional):
+            return Runner(_in_turn)
+        return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional)))

@@ -1,9 +1,10 @@
 """What the moves that trade sites between components share."""
 
+import math
 from typing import ClassVar
 
 from pymc_allocations.kernels.compile import helper, inlined
-from pymc_allocations.kernels.numerics import below, log_add, log_uniform, other_than
+from pymc_allocations.kernels.numerics import below, exp_below_one, other_than
 from pymc_allocations.moves.move import Move
 from pymc_allocations.targets.changes import clear, join, score
 from pymc_allocations.targets.conditional import Conditional
@@ -38,14 +39,18 @@ def allocate(target: Target, start: int, stop: int, first: int, second: int, rep
     """
     clear(target, first)
     clear(target, second)
-    log_weight = 0.0
+    log_weight, factor = 0.0, 1.0
     for j in range(start, stop):
         site, label = target.sites[j], target.previous[j]
-        in_first = score(target, site, first)
-        in_either = log_add(in_first, score(target, site, second))
+        in_first, in_second = score(target, site, first), score(target, site, second)
+        odds = exp_below_one(-abs(in_first - in_second))  # of the worse label
         if not replay:
-            label = first if log_uniform(target.rng) <= in_first - in_either else second
+            takes_better = target.rng.random() * (1 + odds) < 1
+            label = first if takes_better == (in_first > in_second) else second
             target.proposed[j] = label
         join(target, site, label)
-        log_weight += in_either
-    return log_weight
+        log_weight += max(in_first, in_second)
+        factor *= 1 + odds
+        if factor > 1e300:
+            log_weight, factor = log_weight + math.log(factor), 1.0
+    return log_weight + math.log(factor)

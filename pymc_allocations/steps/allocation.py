@@ -1,18 +1,22 @@
 """The step for mixtures."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
-from pymc_allocations.moves.gibbs import sweep_cost
-from pymc_allocations.steps.chain import Plan
+from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
+from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.targets.conditional import Conditional
 
 # The share of a draw's work for each move that serves to change modes.
-_SHARE = 0.03
+_SHARE = 0.01
+# Overrelaxation begins with the second sweep of a draw, and needs a few to pay.
+_OVERRELAXED_RUN = 6
+_PATIENCE = 5e6  # The most nanoseconds a draw should take for the sake of such a run.
 
 
 class AllocationSamplerStep(GibbsStep):
@@ -76,6 +80,9 @@ class AllocationSamplerStep(GibbsStep):
 
     def _default_plan(self, conditional: Conditional) -> Plan:
         sites, sweeps = conditional.sites, self._sweeps_of_gibbs(conditional)
+        if is_tiled(conditional) and conditional.collapsed:
+            affordable = math.ceil(_PATIENCE / sweep_cost(conditional))
+            sweeps = self._sweeps or max(sweeps, min(_OVERRELAXED_RUN, affordable))
         # Each kind, with its passes over one component's sites in an attempt.
         kinds: dict[type[Move], int] = {}
         if len(conditional.families) > len(conditional.weights):
@@ -88,9 +95,24 @@ class AllocationSamplerStep(GibbsStep):
             kind(weight=min(budget / (passes * one_pass), 1)) for kind, passes in kinds.items()
         ]
         moves = [move for move in moves if not move.obstacle(conditional)]
-        # The search tries every pair of labels some twenty times.
-        searching = [sites.label_count**2 / 20] * len(moves)
-        return Plan(conditional, [*moves, Gibbs()], sweeps, [*searching, 0])
+        # A split can need luck with the scales that NUTS holds, beside which attempts are cheap.
+        rate = (3 if self._others(conditional) else 1) / SEARCH_DRAWS
+        searching = [rate * _search_attempts(move, sites.label_count) for move in moves]
+        return Plan(
+            conditional,
+            [*moves, Gibbs(overrelax=True)],
+            sweeps,
+            [*searching, 0],
+            settles_quickly=is_tiled(conditional) and not self._others(conditional),
+        )
+
+
+def _search_attempts(move: Move, labels: int) -> float:
+    """Enough attempts to offer each way out of a bad mode some ten times."""
+    if isinstance(move, MergeAndSplit):
+        return 8 * labels * (labels - 2)  # Each donor with each component to split.
+    covered = isinstance(move, M3) and labels > 2  # A merge with nothing is a plain split.
+    return (2 if covered else 10) * labels * (labels - 1) / 2
 
 
 def _as_moves(moves: str | Move | Sequence[str | Move]) -> list[Move]:

@@ -15,14 +15,13 @@ from pymc.util import get_random_generator
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves.move import SAMPLING, SEARCHING, TUNING, Point
-from pymc_allocations.steps.chain import Chain, Plan
+from pymc_allocations.steps.chain import SEARCH_DRAWS, Chain, Plan
 from pymc_allocations.steps.diagnosis import check_model, free_variables, require_discrete
 from pymc_allocations.steps.explanation import explain
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.sites import Sites, Support, read_codings
 from pymc_allocations.targets.conditional import Conditional
 
-SEARCH_DRAWS = 200
 _MAX_SWEEPS = 16
 
 
@@ -31,6 +30,11 @@ class LabelStep(BlockedStep):
 
     Subclasses say in `_plan` which moves a group gets.
     """
+
+    tune: bool
+    _was_tuning: bool
+    _draws: int
+    _chains: list[Chain] | None
 
     def __init__(
         self,
@@ -59,14 +63,15 @@ class LabelStep(BlockedStep):
         self._plans: list[Plan] = []
         self.set_rng(rng)
 
-        point = initial_point or model.initial_point(0)
-        self._read_model(point)
+        point = self._read_model(initial_point)
         # Later readings, of other data, must take over the same variables as this one.
         self._available = self._collapsed()
         self.vars = [model.rvs_to_values[rv] for rv in self._labels + self._available]
+        if all(plan.settles_quickly for plan in self._plans):
+            self.default_tune_steps = SEARCH_DRAWS  # PyMC 6 takes the most that any step asks for.
         names = [name for plan in self._plans for name in plan.compile(point)]
         self._no_stats: dict[str, Any] = dict.fromkeys(names, math.nan) | {"warning": None}
-        self.stats_dtypes_shapes = {name: (np.float64, []) for name in names}
+        self.stats_dtypes_shapes: dict[str, Any] = {name: (np.float64, []) for name in names}
         self.stats_dtypes_shapes["warning"] = (SamplerWarning, None)
         self.stats_dtypes = [{name: kind for name, (kind, _) in self.stats_dtypes_shapes.items()}]
 
@@ -79,14 +84,17 @@ class LabelStep(BlockedStep):
             require_discrete(rv)
         return variables
 
+    def _others(self, conditional: Conditional) -> set[Variable]:
+        """The variables that other steps sample."""
+        return set(self._model.free_RVs) - {*self._labels, *conditional.collapsed}
+
     def _draw_overhead(self, conditional: Conditional) -> float:
         """Rough nanoseconds that a draw costs apart from the moves."""
-        others = set(self._model.free_RVs) - {*self._labels, *conditional.collapsed}
-        return 30_000 + 6 * conditional.sites.count + (300_000 if others else 0)
+        return 22_000 + 6 * conditional.sites.count + (300_000 if self._others(conditional) else 0)
 
     def _sweep_count(self, conditional: Conditional, sweep_cost: float) -> int:
         """Enough sweeps that the moves take most of the time."""
-        worthwhile = math.ceil(2 * self._draw_overhead(conditional) / sweep_cost)
+        worthwhile = math.ceil(self._draw_overhead(conditional) / sweep_cost)
         return int(self._sweeps or min(worthwhile, _MAX_SWEEPS))
 
     def explain(self) -> str:
@@ -102,12 +110,15 @@ class LabelStep(BlockedStep):
         >>> print(pa.AllocationSamplerStep(z).explain())
         """
         if not self._plans:
-            self._read_model(self._model.initial_point(0))
+            self._read_model()
         owned = {self._model.values_to_rvs[value] for value in self.vars}
         others = [rv for rv in self._model.free_RVs if rv not in owned]
         return explain(type(self).__name__, self._plans, others)
 
-    def _read_model(self, point: Point) -> None:
+    def _read_model(self, point: Point | None = None) -> Point:
+        """Plan for today's data and the shapes of `point`; return the point that was used."""
+        self._default_point = self._model.initial_point(0)
+        point = point or self._default_point
         graph, groups = ModelGraph(self._model, point), defaultdict(list)
         for coding in read_codings(graph, self._labels, self._support):
             if coding.size:
@@ -120,7 +131,8 @@ class LabelStep(BlockedStep):
                 sites, point, self._available, self._compile_kwargs, self._collapse
             )
             plans.append(self._plan(conditional))
-        self._graph, self._plans, self._default_point = graph, plans, None
+        self._graph, self._plans = graph, plans
+        return point
 
     def _collapsed(self) -> list[Variable]:
         return [rv for plan in self._plans for rv in plan.conditional.collapsed]
@@ -142,7 +154,6 @@ class LabelStep(BlockedStep):
     def _is_default(self, rv: Variable, point: Point) -> bool:
         if self._model.rvs_to_initial_values[rv] is not None:
             return False
-        self._default_point = self._default_point or self._model.initial_point(0)
         name = self._model.rvs_to_values[rv].name
         return np.array_equal(point[name], self._default_point[name])
 
@@ -157,7 +168,7 @@ class LabelStep(BlockedStep):
         stats = dict(self._no_stats)
         for chain in self._chains:
             stats.update(zip(chain.stat_names, chain.advance(point, phase), strict=True))
-            if message := chain.trouble(now=tuning_ended):
+            if not self.tune and (message := chain.trouble(now=tuning_ended)):
                 stats["warning"] = SamplerWarning(WarningType.CONVERGENCE, message, "error")
         if len(stats) > len(self._no_stats):  # New data brought new moves.
             stats = {name: stats[name] for name in self._no_stats}
@@ -166,7 +177,7 @@ class LabelStep(BlockedStep):
     def set_rng(self, rng: Any) -> None:
         """Begin a chain. PyMC 5 calls this."""
         self.rng = get_random_generator(rng, copy=False)
-        self._chains: list[Chain] | None = None
+        self._chains = None
         self.tune, self._was_tuning, self._draws = True, False, 0
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:

@@ -1,17 +1,19 @@
 """One chain's updates of one group of variables."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_allocations.moves.move import SEARCHING, Move, Point, Schedule, run_schedule
+from pymc_allocations.moves.move import SEARCHING, TUNING, Move, Point, Schedule, run_schedule
 from pymc_allocations.steps.start import compile_start, find_start
 from pymc_allocations.steps.watch import compile_watch, find_trouble
 from pymc_allocations.targets.changes import draw_collapsed, load
 from pymc_allocations.targets.conditional import Conditional
 
+SEARCH_DRAWS = 200
 _FIRST_CHECK = 10  # Draws before the first look for frozen labels; each later one waits 4x longer.
 
 
@@ -25,6 +27,8 @@ class Plan:
         For some moves, the attempts per draw early in tuning, if that is more than usual.
     moves_jointly
         Whether the moves can cross states of probability zero.
+    settles_quickly
+        Whether the search is all the warm-up that the model needs, as nothing in it adapts.
     """
 
     conditional: Conditional
@@ -32,6 +36,7 @@ class Plan:
     sweeps: int
     searching: Sequence[float] = ()
     moves_jointly: bool = False
+    settles_quickly: bool = False
 
     def compile(self, point: Point) -> list[str]:
         """Compile all that a chain needs, before workers fork. Returns the names of its stats."""
@@ -49,9 +54,14 @@ class Chain:
         self._plan, self._conditional = plan, plan.conditional
         self._target = plan.conditional.target(rng)
         self._runners = [move.start(plan.conditional) for move in plan.moves]
+        self._sweeps = [plan.sweeps] * (SEARCHING + 1)
+        if plan.settles_quickly:
+            self._sweeps[TUNING], self._sweeps[SEARCHING] = 1, math.ceil(plan.sweeps / 2)
         rates = np.tile([move.weight for move in plan.moves], (SEARCHING + 1, 1))
         if plan.searching:
-            rates[SEARCHING] = np.maximum(rates[SEARCHING], np.divide(plan.searching, plan.sweeps))
+            rates[SEARCHING] = np.maximum(
+                rates[SEARCHING], np.divide(plan.searching, self._sweeps[SEARCHING])
+            )
         self._schedule = Schedule.of(self._runners, rates, plan.conditional.sites.count)
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]
         self._extra = [report for runner in self._runners for report in runner.stats.values()]
@@ -71,7 +81,7 @@ class Chain:
     def advance(self, point: Point, phase: int) -> list[float]:
         """Update `point` in place, and return the stats."""
         self._conditional.enter(point, self._target)
-        changed = run_schedule(self._schedule, self._target, self._plan.sweeps, phase)
+        changed = run_schedule(self._schedule, self._target, self._sweeps[phase], phase)
         self._conditional.record(self._target, point)
         stats = self._schedule.acceptance.tolist()
         for position, move in self._on_point:
@@ -80,7 +90,7 @@ class Chain:
         return [*stats, *(report() for report in self._extra), changed]
 
     def trouble(self, now: bool) -> str | None:
-        """Why labels are stuck, if it is time to look and they are."""
+        """Why labels are stuck, if they are and it is time to look."""
         if self._watched < self._patience and not (now and self._watched):
             return None
         changes, draws = self._schedule.changes, self._watched

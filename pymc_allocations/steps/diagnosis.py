@@ -88,8 +88,9 @@ def _check_indices(sites: Sites, origin: Variable) -> None:
     def check(variable: Variable) -> None:
         if not (isinstance(op_of(variable), INDEXING) and sites.touches(variable)):
             return
-        indexing = read_indexing(variable.owner, facts)
-        for position, axis in indexing.axes.items() if indexing else ():
+        if (indexing := read_indexing(variable.owner, facts)) is None:
+            return
+        for position, axis in indexing.axes.items():
             index, length = indexing.entries[position], indexing.shape[axis]
             if facts.inputs(index) == {sites.labels} and len(sites.codings) == 1:
                 for label in (0, sites.label_count - 1):

@@ -22,10 +22,10 @@ from pymc_allocations.targets.changes import (
     load,
     score,
     sweep_sites,
-    sweep_tiles,
 )
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import COUPLING, Target
+from pymc_allocations.targets.tiles import sweep_tiles
 
 _SEEDING_SITES = 2000  # Enough to place the components; the others then follow all at once.
 _PATIENCE = 3  # Sweeps without fewer violations, before a start is given up.
@@ -47,7 +47,7 @@ def _scatter(target: Target) -> None:
         target.z[site] = choose(target.rng, weights, exponentiate(weights))
         join(target, site, target.z[site])
     if count < len(order):
-        sweep_tiles(target)
+        sweep_tiles(target, 0)
 
 
 @kernel
@@ -88,7 +88,7 @@ def find_start(
             coupled = [term for term in conditional.terms if COUPLING in term.kernels]
             scattered = conditional.target(target.rng, without=[*conditional.weights, *coupled])
             _scatter(scattered)
-            for coding, span in zip(sites.codings, sites.spans, strict=True):
+            for coding, span in sites.parts:
                 if coding.rv not in dispersed:
                     scattered.z[span] = given[span]
             yield scattered.z

@@ -66,9 +66,13 @@ def find_components(sites: Sites) -> Components:
                     pending.extend((x, axis) for x in op.dist_params(draw.owner) if x.ndim > axis)
             else:
                 found.differ = True  # Such as stick-breaking weights.
-        elif ops.is_macro(op) or isinstance(op, Elemwise) or (isinstance(op, Blockwise) and axis < op.batch_ndim(variable.owner)):
+        elif (
+            ops.is_macro(op)
+            or isinstance(op, Elemwise)
+            or (isinstance(op, Blockwise) and axis < op.batch_ndim(variable.owner))
+        ):
             pending.extend((operand, axis) for operand in operands)
-        elif isinstance(op, DimShuffle):
+        elif isinstance(op, DimShuffle) and op.new_order[axis] != "x":
             pending.append((operands[0], op.new_order[axis]))
         else:
             found.complete = False

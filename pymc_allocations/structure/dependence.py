@@ -169,7 +169,7 @@ class Dependences:
             branches = zip(operands[1:], (taken, ~taken), strict=True)
             parts = [_masked(self._known[x], where) for x, where in branches if x in touched]
         found = functools.reduce(union, parts)
-        if isinstance(op, scalar.Mul) and found.widest > 1:
+        if isinstance(op, scalar.Mul):
             for factor in filter(self._facts.fixed, operands):
                 found = _masked(found, self._facts.value(factor) != 0)
         return found

@@ -73,7 +73,7 @@ class ModelGraph:
         self.inputs: dict[Variable, Variable] = {}
         for rv in model.free_RVs:
             value = model.rvs_to_values[rv]
-            self.inputs[rv] = pt.tensor(value.name, dtype=value.dtype, shape=value.type.shape)
+            self.inputs[rv] = pt.TensorType(value.dtype, value.type.shape)(value.name)
             self.facts.declare(self.inputs[rv], np.shape(point[value.name]))
         self._data: dict[SharedVariable, np.ndarray] = {}
 

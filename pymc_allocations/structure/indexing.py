@@ -75,7 +75,8 @@ def read_indexing(node: Apply, facts: Facts) -> Indexing | None:
     """Read an indexing node; None if a slice or a mask varies."""
     indexed, *operands = node.inputs
     known = [facts.value(x) if facts.fixed(x) else x for x in operands]
-    shape, entries, axes = facts.shape(indexed), [], {}
+    entries: list[Any] = []
+    shape, axes = facts.shape(indexed), {}
     for entry in compat.numpy_index(node.op, known):
         if isinstance(entry, Variable):
             if "int" not in getattr(entry.type, "dtype", ""):

@@ -84,7 +84,7 @@ def common_site(monomials: Iterable[Monomial]) -> np.ndarray | None:
 
 
 def align(monomials: Sequence[Monomial]) -> tuple[np.ndarray, list[Monomial]]:
-    """Find the columns of all factors together: each element's column, and tables by that column."""
+    """Find columns common to all factors: each element's column, and tables by that column."""
     factors = [x for monomial in monomials for x in monomial.factors]
     column, rows = classify([np.zeros((), int), *(x.column for x in factors)])
     aligned = iter(
@@ -270,10 +270,15 @@ class MonomialReader:
                 raise Unreadable
             positions = positions + entries % shape[axis] * math.prod(shape[axis + 1 :])
         factors = (
-            replace(x, column=column, table=x.entries(shape).ravel()[positions])
+            replace(x, column=column, table=_by_label(x.entries(shape).ravel()[positions]))
             for x in indexed.factors
         )
         return Monomial(tuple(factors), common_site(indices))
+
+
+def _by_label(table: np.ndarray) -> np.ndarray:
+    """A table with one column, if all its labels use the same entry."""
+    return table[:, :1] if (table == table[:, :1]).all() else table
 
 
 def _place(indexing: Indexing, position: int, ndim: int, array: np.ndarray) -> np.ndarray:

@@ -82,6 +82,7 @@ def read_codings(
 
     A plain list is for the variables whose values are unknown or unbounded, or else for all.
     """
+    listed: dict[str, Sequence[int] | None]
     if isinstance(support, Mapping):
         listed = {getattr(key, "name", key): values for key, values in support.items()}
         if unknown := set(listed) - {rv.name for rv in rvs}:
@@ -146,12 +147,13 @@ class Sites:
         self.names = ", ".join(f"'{coding.rv.name}'" for coding in codings)
         self.label_count = len(codings[0].values)
         ends = np.cumsum([coding.size for coding in codings]).tolist()
-        self.spans = [slice(end - x.size, end) for x, end in zip(codings, ends, strict=True)]
+        spans = [slice(end - x.size, end) for x, end in zip(codings, ends, strict=True)]
+        self.parts = list(zip(codings, spans, strict=True))
         self.count: int = ends[-1]
         self.labels = pt.tensor("labels", dtype="int64", shape=(self.count,))
         self.facts.declare(self.labels, (self.count,))
 
-        parts = [self.labels[span] for span in self.spans] if len(ends) > 1 else [self.labels]
+        parts = [self.labels[span] for span in spans] if len(ends) > 1 else [self.labels]
         pairs = list(zip(codings, parts, strict=True))
         replacements = {coding.input: coding.expression(part) for coding, part in pairs}
         self._one_hot = {replacements[coding.input] for coding in codings if coding.one_hot}
@@ -172,16 +174,16 @@ class Sites:
         return self.labels in self.facts.inputs(variable)
 
     def encode(self, point: Point, labels: np.ndarray) -> None:
-        for coding, span in zip(self.codings, self.spans, strict=True):
+        for coding, span in self.parts:
             labels[span] = coding.encode(point[coding.input.name])
 
     def decode(self, labels: np.ndarray, point: dict[str, np.ndarray]) -> None:
-        for coding, span in zip(self.codings, self.spans, strict=True):
+        for coding, span in self.parts:
             point[coding.input.name] = coding.decode(labels[span])
 
     def check_range(self, point: Point, labels: np.ndarray) -> None:
         """Raise if the `labels` encoded from a point show a value outside the support."""
-        for coding, span in zip(self.codings, self.spans, strict=True):
+        for coding, span in self.parts:
             outside = np.flatnonzero((labels[span] < 0) | (labels[span] >= coding.count))
             if outside.size:
                 value = point[coding.input.name][np.unravel_index(outside[0], coding.shape)]
@@ -193,9 +195,7 @@ class Sites:
 
     def describe(self, site: int) -> str:
         """A site as the user would index it."""
-        coding, span = next(
-            pair for pair in zip(self.codings, self.spans, strict=True) if site < pair[1].stop
-        )
+        coding, span = next(pair for pair in self.parts if site < pair[1].stop)
         index = ", ".join(map(str, np.unravel_index(site - span.start, coding.shape)))
         return f"{coding.rv.name}[{index}]" if index else coding.rv.name
 

@@ -51,7 +51,7 @@ def support_bounds(draw: Variable, facts: Facts, bounds: Bounds) -> Interval | N
             return 0, 1
         if isinstance(op, random.CategoricalRV):
             shape = facts.shape(parameters[0])
-            return (shape and (0, shape[-1] - 1)) or None
+            return (0, shape[-1] - 1) if shape else None
         if isinstance(op, DiscreteUniformRV):
             return bounds(parameters[0])[0], bounds(parameters[1])[1]
         if isinstance(op, random.BinomialRV | random.BetaBinomialRV):

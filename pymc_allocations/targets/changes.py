@@ -1,19 +1,16 @@
-"""Changes of labels on any target: of one site, of several with undo, and of all at once."""
+"""Changes of labels on any target: of one site, and of several with undo."""
 
 from pymc_allocations.kernels.compile import helper, inlined, kernel
 from pymc_allocations.kernels.numerics import (
     choose,
-    exp_below_one,
     exponentiate,
     fill,
     largest,
     log_uniform,
     possible,
-    stream_uniform,
 )
 from pymc_allocations.kernels.state import Ints
 from pymc_allocations.targets.interface import (
-    ADD_SCORES,
     ALTERNATIVES,
     CLEAR,
     COUPLING,
@@ -70,6 +67,7 @@ def relabel(target: Target, site: int, label: int) -> None:
 @helper
 def recount(target: Target) -> None:
     """Rebuild all statistics from `z`."""
+    target.drawn = 0
     for label in range(target.label_count):
         clear(target, label)
     for start in range(0, len(target.z), TILE):
@@ -106,42 +104,9 @@ def sweep_sites(target: Target) -> None:
 
 
 @helper
-def sweep_tiles(target: Target) -> None:
-    """Draw what was integrated out, then all sites given that. Not for coupled targets."""
-    z, tile, labels = target.z, target.tile, target.label_count
-    each(target, DRAW, (target.rng,))
-    for label in range(labels):
-        clear(target, label)
-    seed = int(target.rng.random() * 2.0**53)
-    for start in range(0, len(z), TILE):
-        chosen = z[start : start + TILE]
-        count, top, running = len(chosen), tile[labels], tile[labels + 1]
-        for label in range(labels):
-            fill(tile[label, :count], 0.0)
-        each(target, ADD_SCORES, (start, count, tile))
-        for i in range(count):
-            top[i], running[i], chosen[i] = tile[0, i], 0.0, 0
-        for label in range(1, labels):
-            scores = tile[label]
-            for i in range(count):
-                top[i] = scores[i] if scores[i] > top[i] else top[i]
-        for label in range(labels):
-            scores = tile[label]
-            for i in range(count):
-                running[i] += exp_below_one(scores[i] - top[i])
-                scores[i] = running[i]
-        for i in range(count):
-            running[i] *= stream_uniform(seed, start + i)
-        for label in range(labels - 1):
-            scores = tile[label]
-            for i in range(count):
-                chosen[i] += scores[i] <= running[i]
-        each(target, TALLY, (start, chosen))
-
-
-@helper
 def begin(target: Target, count: int) -> None:
     """Note the labels of `target.sites[:count]`, and save the components that they are in."""
+    target.drawn = 0
     for j in range(count):
         target.previous[j] = target.z[target.sites[j]]
         save(target, target.previous[j])
@@ -202,7 +167,7 @@ def settle(target: Target, count: int, log_ratio: float) -> float:
 
 @helper
 def gather(target: Target, count: int, label: int) -> int:
-    """Append the sites with `label` to the first `count` of `target.sites`; return the new count."""
+    """Append the sites with `label` to the first `count` of `target.sites`; return the count."""
     z, sites = target.z, target.sites
     for site in range(len(z)):
         if z[site] == label:
@@ -213,7 +178,7 @@ def gather(target: Target, count: int, label: int) -> int:
 
 @kernel
 def load(target: Target) -> int:
-    """Take up labels that were written to `z`. Returns 0 and does nothing if one is out of range."""
+    """Take up labels that were written to `z`. Returns 0 instead if one is out of range."""
     z, count, outside = target.z, target.label_count, False
     for site in range(len(z)):
         outside |= (z[site] < 0) | (z[site] >= count)
@@ -225,7 +190,7 @@ def load(target: Target) -> int:
 
 @kernel
 def draw_collapsed(target: Target) -> None:
-    each(target, DRAW, (target.rng,))
+    each(target, DRAW, (target.rng, 0))
 
 
 @kernel

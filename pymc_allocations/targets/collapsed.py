@@ -13,6 +13,7 @@ from pymc_allocations.families.family import Block, Family, InvalidPrior
 from pymc_allocations.families.reading import require
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import copy_into, fill
+from pymc_allocations.kernels.state import aligned_zeros
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets import interface
 from pymc_allocations.targets.changes import draw_collapsed, load
@@ -81,19 +82,26 @@ class CollapsedTerm(Term):
         self.cost = 15.0 + 8.0 * family.work
 
         cells = family.use.cells
-        data = np.stack(family.features(), axis=1)
+        features = family.features()
+        data = np.stack(
+            features, axis=1, out=aligned_zeros(len(features[0]), len(features), sites.count)
+        )
         prior, stats, drawn = (np.zeros((*cells.T.shape, width)) for width in family.widths)
         varies = (data != data[..., :1]).any(-1).astype(np.int64)
-        scratch = np.zeros(max(TILE, 2 * data.shape[1]))
-        self.state = Block(data, varies, prior, stats, stats.copy(), drawn, scratch)
+        varying, constant = (np.argwhere(varies == flag).copy() for flag in (1, 0))
+        scratch = aligned_zeros(max(TILE, 2 * varies.size))
+        self.state = Block(
+            data, varies, varying, constant, prior, stats, stats.copy(), drawn, scratch
+        )
 
         # Columns without data may repeat a cell; one of its draws is the variable's.
         self._chosen = np.unique(cells.T, return_index=True)[1]
         position = np.arange(drawn.size).reshape(cells.size, -1)[self._chosen]
         inputs = sites.graph.inputs
         self._outputs = [
-            (inputs[rv], index.reshape(sites.facts.dimensions(inputs[rv])), finish)
+            (x.name, x.dtype, index.reshape(sites.facts.dimensions(x)).copy(), finish)
             for rv, index, finish in family.outputs(position)
+            for x in [inputs[rv]]
         ]
         self._hyperparameters = family.hyperparameters()
         self._is_fixed = all(map(sites.facts.fixed, self._hyperparameters))
@@ -110,8 +118,8 @@ class CollapsedTerm(Term):
             self._set_prior(self._evaluate(point))
 
     def record(self, point: dict[str, np.ndarray]) -> None:
-        for variable, index, finish in self._outputs:
-            point[variable.name] = np.asarray(finish(self.state.drawn.take(index)), variable.dtype)
+        for name, dtype, index, finish in self._outputs:
+            point[name] = np.asarray(finish(self.state.drawn.take(index)), dtype)
 
     def describe(self) -> str:
         names = ", ".join(f"'{rv.name}'" for rv in self.collapsed)

@@ -13,7 +13,15 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.kernels.compile import call, inlined, kernel, run
-from pymc_allocations.kernels.state import Floats, Floats2, Generator, Ints, Ints2, State
+from pymc_allocations.kernels.state import (
+    Floats,
+    Floats2,
+    Generator,
+    Ints,
+    Ints2,
+    State,
+    aligned_zeros,
+)
 from pymc_allocations.structure.graph import Point
 
 # The operations. A term implements those that concern it, as kernels that take its state first.
@@ -25,7 +33,7 @@ from pymc_allocations.structure.graph import Point
     SAVE,  # (label)
     RESTORE,  # (label): back to what was saved
     TALLY,  # (start, labels): a run of sites joins
-    DRAW,  # (rng): draw what was integrated out
+    DRAW,  # (rng, reflect): draw what was integrated out
     ADD_SCORES,  # (start, count, tile): log weights of a run of sites, given what was drawn
     COUPLING,  # (z, sites) -> log density of at least everything that touches those sites
     ALTERNATIVES,  # (z, site, weights): add the coupling under each label of one site
@@ -34,6 +42,8 @@ from pymc_allocations.structure.graph import Point
 ) = OPERATIONS = range(13)
 
 TILE = 256  # Sites in a run: their scores stay in the first-level cache.
+SPARE_ROWS = 4
+MAX_TILED_LABELS = 4096
 
 
 class Term(ABC):
@@ -80,12 +90,13 @@ class Target(State):
     z: Ints
     label_count: int
     rng: Generator
+    drawn: int  # 1 while the labels and the terms' last draws are one joint sample
     calls: Ints2  # kernel and state addresses, by operation
     first_call: Ints  # where each operation's calls begin
     concentration: Floats  # of the weights if they are integrated out, else ones
     weights: Floats  # by label
     touched: Ints  # by label
-    tile: Floats2  # label and then two spare rows, site of a run
+    tile: Floats2  # label and then spare rows, site of a run
     # A change in progress: these sites go from their previous to their proposed labels.
     sites: Ints
     previous: Ints
@@ -102,22 +113,21 @@ class Target(State):
         ]
         tiled = not calls[COUPLING] and label_count <= MAX_TILED_LABELS
         return cls(
-            z=np.zeros(site_count, np.int64),
+            z=aligned_zeros(site_count).view(np.int64),
             label_count=label_count,
             rng=rng,
+            drawn=0,
             calls=np.array([entry for op in calls for entry in op], np.int64).reshape(-1, 2),
             first_call=np.cumsum([0, *map(len, calls)]),
             concentration=np.ones(label_count),
             weights=np.zeros(label_count),
             touched=np.zeros(label_count, np.int64),
-            tile=np.zeros((label_count + 2 if tiled else 0, TILE)),
+            # Rows that lie a power of two apart would compete for the same cache sets.
+            tile=aligned_zeros(label_count + SPARE_ROWS if tiled else 0, TILE + 8),
             sites=np.zeros(site_count, np.int64),
             previous=np.zeros(site_count, np.int64),
             proposed=np.zeros(site_count, np.int64),
         )
-
-
-MAX_TILED_LABELS = 4096
 
 
 @inlined
