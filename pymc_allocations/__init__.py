@@ -4,5 +4,6 @@ from pymc_allocations import moves
 from pymc_allocations.distributions import InverseWishart
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.gibbs import GibbsStep
+from pymc_allocations.steps.hamming_ball import HammingBallStep
 
-__all__ = ["AllocationSamplerStep", "GibbsStep", "InverseWishart", "moves"]
+__all__ = ["AllocationSamplerStep", "GibbsStep", "HammingBallStep", "InverseWishart", "moves"]

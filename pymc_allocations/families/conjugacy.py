@@ -35,7 +35,7 @@ def collapse(
                 groups[found[0], found[1].parameters][rv] = found[1]
         built = []
         for (kind, parameters), uses in groups.items():
-            shared = _used_elsewhere(sites, parameters, uses)
+            shared = used_elsewhere(sites, parameters, uses)
             try:
                 require(not shared)
                 built.append(build(_family(reading, kind, list(uses.values())), list(uses)))
@@ -56,7 +56,7 @@ def _first_reading(reading: Reading, rv: Variable) -> tuple[type[Family], Use] |
     return None
 
 
-def _used_elsewhere(
+def used_elsewhere(
     sites: Sites, parameters: Sequence[Variable], users: Collection[Variable]
 ) -> list[Variable]:
     """The parameters that enter a term other than their priors and the recognised likelihoods."""

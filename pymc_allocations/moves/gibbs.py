@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.state import State
+from pymc_allocations.moves.ball_paths import Paths, path_cost, path_runner
 from pymc_allocations.moves.move import Move, Runner, Stateless
 from pymc_allocations.targets.changes import sweep_sites
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target
+from pymc_allocations.targets.layout import find_chains
 from pymc_allocations.targets.tiles import sweep_tiles
 
 
@@ -31,6 +33,7 @@ def _in_turn(_: Stateless, target: Target, phase: int) -> float:
 
 
 def is_tiled(conditional: Conditional) -> bool:
+    """Whether a sweep is vectorised throughout."""
     return not conditional.is_coupled and conditional.sites.label_count <= MAX_TILED_LABELS
 
 
@@ -43,8 +46,10 @@ def _overfits(conditional: Conditional) -> bool:
 def sweep_cost(conditional: Conditional) -> float:
     """Rough nanoseconds for a Gibbs sweep."""
     sites = conditional.sites
+    if chains := find_chains(conditional):
+        return path_cost(conditional, chains, 1, 1)
     if not is_tiled(conditional):
-        return sites.count * sites.label_count * (10 + conditional.cost)
+        return sites.count * sites.label_count * (10 + sum(x.cost for x in conditional.coupled))
     work = sum(term.family.work for term in conditional.families)
     return 500 + sites.label_count * (sites.count * (1.1 + 0.12 * work) + 60 * work)
 
@@ -56,6 +61,8 @@ class Gibbs(Move):
     Where the sites are independent given the parameters, those that were integrated out are
     drawn first and then all labels at once, vectorised. Otherwise the sites take turns, with the
     parameters integrated out; so they also do once a draw, if parameters are many for the rows.
+
+    A Markov chain is drawn whole, by forward filtering and backward sampling.
 
     Parameters
     ----------
@@ -75,6 +82,10 @@ class Gibbs(Move):
     name = "gibbs"
 
     def start(self, conditional: Conditional) -> Runner:
-        if not is_tiled(conditional):
+        if chains := find_chains(conditional):
+            return path_runner(Paths.of(conditional, chains, 1, range(1, 2)))
+        # Counts alone are cheap to integrate out, and a rate that is drawn can stick near zero.
+        only_weights = conditional.is_coupled and conditional.families == conditional.weights
+        if only_weights or conditional.sites.label_count > MAX_TILED_LABELS:
             return Runner(_in_turn)
         return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional)))

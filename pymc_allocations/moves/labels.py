@@ -38,7 +38,7 @@ def carried(conditional: Conditional) -> dict[Variable, int]:
 
 def _with_parameters(
     conditional: Conditional,
-) -> Callable[[Point, np.random.Generator, int], float]:
+) -> Callable[[Point, Target, int], float]:
     """Permuting transformed values has a unit Jacobian, so the model's own density decides."""
     sites, graph = conditional.sites, conditional.sites.graph
     slices = [
@@ -47,7 +47,8 @@ def _with_parameters(
     ]
     density = conditional.joint_density
 
-    def exchange(point: Point, rng: np.random.Generator, phase: int) -> float:
+    def exchange(point: Point, target: Target, phase: int) -> float:
+        rng = target.rng
         order, pair = np.arange(sites.label_count), rng.choice(sites.label_count, 2, replace=False)
         order[pair] = pair[::-1]
         labels, proposal = np.empty(sites.count, np.int64), dict(point)

@@ -35,7 +35,7 @@ class Runner:
 
     attempt: kernel | None = None
     state: State = field(default_factory=Stateless)
-    on_point: Callable[[Point, np.random.Generator, int], float] | None = None
+    on_point: Callable[[Point, Target, int], float] | None = None
     # Further entries for `sample_stats`.
     stats: Mapping[str, Callable[[], float]] = field(default_factory=dict)
 

@@ -51,14 +51,16 @@ class LabelStep(BlockedStep):
         compile_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         self._model = model = pm.modelcontext(model)
-        self._labels = self._discrete(free_variables(vars, model))
+        self._labels, self._moving = self._sort(free_variables(vars, model))
         if not (sweeps is None or (isinstance(sweeps, numbers.Integral) and sweeps > 0)):
             raise ValueError(f"sweeps must be a positive integer, not {sweeps!r}.")
         self._sweeps, self._support, self._disperse = sweeps, support, disperse
         self._compile_kwargs = dict(compile_kwargs or {})
         self._collapse = collapse
         self._available = [
-            rv for rv in model.free_RVs if collapse and rv.dtype not in pm.discrete_types
+            rv
+            for rv in model.free_RVs
+            if collapse and rv.dtype not in pm.discrete_types and rv not in self._moving
         ]
         self._plans: list[Plan] = []
         self.set_rng(rng)
@@ -66,7 +68,9 @@ class LabelStep(BlockedStep):
         point = self._read_model(initial_point)
         # Later readings, of other data, must take over the same variables as this one.
         self._available = self._collapsed()
-        self.vars = [model.rvs_to_values[rv] for rv in self._labels + self._available]
+        self.vars = [
+            model.rvs_to_values[rv] for rv in self._labels + self._moving + self._available
+        ]
         if all(plan.settles_quickly for plan in self._plans):
             self.default_tune_steps = SEARCH_DRAWS  # PyMC 6 takes the most that any step asks for.
         names = [name for plan in self._plans for name in plan.compile(point)]
@@ -79,14 +83,15 @@ class LabelStep(BlockedStep):
     def _plan(self, conditional: Conditional) -> Plan:
         """Choose the moves for one group of variables."""
 
-    def _discrete(self, variables: list[Variable]) -> list[Variable]:
+    def _sort(self, variables: list[Variable]) -> tuple[list[Variable], list[Variable]]:
+        """The discrete variables, and the continuous ones that the step's moves can update."""
         for rv in variables:
             require_discrete(rv)
-        return variables
+        return variables, []
 
     def _others(self, conditional: Conditional) -> set[Variable]:
         """The variables that other steps sample."""
-        return set(self._model.free_RVs) - {*self._labels, *conditional.collapsed}
+        return set(self._model.free_RVs) - {*self._labels, *self._moving, *conditional.collapsed}
 
     def _draw_overhead(self, conditional: Conditional) -> float:
         """Rough nanoseconds that a draw costs apart from the moves."""
@@ -128,7 +133,7 @@ class LabelStep(BlockedStep):
             sites = Sites(graph, codings)
             check_model(sites, point)
             conditional = Conditional(
-                sites, point, self._available, self._compile_kwargs, self._collapse
+                sites, point, self._available, self._compile_kwargs, self._collapse, self._moving
             )
             plans.append(self._plan(conditional))
         self._graph, self._plans = graph, plans

@@ -85,7 +85,7 @@ class Chain:
         self._conditional.record(self._target, point)
         stats = self._schedule.acceptance.tolist()
         for position, move in self._on_point:
-            stats[position] = move(point, self._target.rng, phase)
+            stats[position] = move(point, self._target, phase)
         self._watched += 1
         return [*stats, *(report() for report in self._extra), changed]
 

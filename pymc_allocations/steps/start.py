@@ -24,7 +24,7 @@ from pymc_allocations.targets.changes import (
     sweep_sites,
 )
 from pymc_allocations.targets.conditional import Conditional
-from pymc_allocations.targets.interface import COUPLING, Target
+from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.tiles import sweep_tiles
 
 _SEEDING_SITES = 2000  # Enough to place the components; the others then follow all at once.
@@ -85,8 +85,9 @@ def find_start(
     def candidates() -> Iterator[np.ndarray | int]:
         if dispersed:
             # The weights would send most sites to whichever components come first.
-            coupled = [term for term in conditional.terms if COUPLING in term.kernels]
-            scattered = conditional.target(target.rng, without=[*conditional.weights, *coupled])
+            scattered = conditional.target(
+                target.rng, without=[*conditional.weights, *conditional.coupled]
+            )
             _scatter(scattered)
             for coding, span in sites.parts:
                 if coding.rv not in dispersed:

@@ -164,7 +164,9 @@ class Dependences:
     def _elementwise(self, variable: Variable, touched: list[Variable]) -> Dependence:
         operands, op = variable.owner.inputs, ops.scalar_op(variable)
         parts = [self._known[x] for x in touched]
-        if isinstance(op, scalar.Switch) and self._facts.fixed(operands[0]):
+        # A lone row keeps its site even where data rule it out, so that this is noticed.
+        is_row = len(parts) == 1 and parts[0].widest <= 1
+        if isinstance(op, scalar.Switch) and self._facts.fixed(operands[0]) and not is_row:
             taken = np.asarray(self._facts.value(operands[0]), bool)
             branches = zip(operands[1:], (taken, ~taken), strict=True)
             parts = [_masked(self._known[x], where) for x, where in branches if x in touched]

@@ -193,6 +193,10 @@ class MonomialReader:
             return parts[0]
         if isinstance(op, scalar.Mul):
             return functools.reduce(operator.mul, parts)
+        if isinstance(op, scalar.Switch) and self._is_zero(operands[2]):
+            return (
+                self._computed(parts[:1], [core], lambda x: pt.neq(x, 0).astype("int8")) * parts[1]
+            )
         if isinstance(op, scalar.TrueDiv):
             return parts[0] * parts[1] ** -1
         power = _POWERS.get(type(op))
@@ -218,6 +222,9 @@ class MonomialReader:
             [core],
             variable.owner.op if power is None else lambda x: x ** np.float64(power),
         )
+
+    def _is_zero(self, variable: Variable) -> bool:
+        return self._facts.fixed(variable) and not np.any(self._facts.value(variable))
 
     def _shuffled(self, variable: Variable, core: int) -> Monomial:
         [operand], order = variable.owner.inputs, list(variable.owner.op.new_order)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -82,7 +83,7 @@ def read_codings(
 
     A plain list is for the variables whose values are unknown or unbounded, or else for all.
     """
-    listed: dict[str, Sequence[int] | None]
+    listed: dict[Any, Sequence[int] | None]
     if isinstance(support, Mapping):
         listed = {getattr(key, "name", key): values for key, values in support.items()}
         if unknown := set(listed) - {rv.name for rv in rvs}:

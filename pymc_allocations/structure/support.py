@@ -44,6 +44,9 @@ def support_bounds(draw: Variable, facts: Facts, bounds: Bounds) -> Interval | N
             return None if any(part is None for part in parts) else hull(*parts)
         if isinstance(op, DiracDeltaRV):
             return bounds(inputs[-1])
+        if type(op).__name__ == "DiscreteMarkovChainRV":  # Of pymc_extras, which may be absent.
+            shape = facts.shape(inputs[0])
+            return (0, shape[-1] - 1) if shape else None
         return (0, np.inf) if isinstance(op, _COUNTS) else None
 
     def of_distribution(op: RandomVariable, parameters: Sequence[Variable]) -> Interval | None:

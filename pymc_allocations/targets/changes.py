@@ -15,6 +15,7 @@ from pymc_allocations.targets.interface import (
     CLEAR,
     COUPLING,
     DRAW,
+    DRAW_COUPLED,
     JOIN,
     LEAVE,
     RELABEL,
@@ -60,7 +61,7 @@ def coupling(target: Target, sites: Ints) -> float:
 def relabel(target: Target, site: int, label: int) -> None:
     """Change a label in `z` and in the coupled terms only."""
     if label != target.z[site]:
-        each(target, RELABEL, (site, target.z[site], label))
+        each(target, RELABEL, (target.z, site, label))
         target.z[site] = label
 
 
@@ -191,6 +192,7 @@ def load(target: Target) -> int:
 @kernel
 def draw_collapsed(target: Target) -> None:
     each(target, DRAW, (target.rng, 0))
+    each(target, DRAW_COUPLED, (target.rng,))
 
 
 @kernel

@@ -17,7 +17,8 @@ from pymc_allocations.kernels.state import aligned_zeros
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets import interface
 from pymc_allocations.targets.changes import draw_collapsed, load
-from pymc_allocations.targets.interface import TILE, Target, Term, each
+from pymc_allocations.targets.interface import TILE, Target, Term
+from pymc_allocations.targets.tiles import score_run
 
 # Comparing with the model's own density is a safeguard, and only worth a moment.
 _MAX_CHECKED_ELEMENTS, _MAX_CHECKED_SITES = 2 * 10**6, 20_000
@@ -47,9 +48,7 @@ def _log_likelihood(target: Target) -> float:
     z, tile, result = target.z, target.tile, 0.0
     for start in range(0, len(z), TILE):
         count = min(TILE, len(z) - start)
-        for scores in tile:
-            fill(scores, 0.0)
-        each(target, interface.ADD_SCORES, (start, count, tile))
+        score_run(target, start, count)
         for i in range(count):
             result += tile[z[start + i], i]
     return result

@@ -1,7 +1,7 @@
-"""Turn graphs into functions that kernels call by address."""
+"""Turn graphs into arrays that kernels read, and functions that they call by address."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numba
@@ -9,12 +9,33 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from numba import types
-from pytensor.graph.basic import Variable
+from numba.np.unsafe.ndarray import to_fixed_tuple
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.scalar import basic as scalar
 
-from pymc_allocations.kernels.numerics import IMPOSSIBLE
+from pymc_allocations.kernels.numerics import IMPOSSIBLE, as_log_weight
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.monomial import Unreadable
+from pymc_allocations.structure.ops import is_macro, op_of, scalar_op
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.structure.traversal import fold, substitute
+
+
+class ByLabel:
+    """A vector whose elements have one site each, evaluated with all sites at each label."""
+
+    def __init__(self, sites: Sites, vector: Variable, compile_kwargs: Mapping[str, Any]) -> None:
+        self._evaluate = sites.graph.function([vector], compile_kwargs, [sites.labels])
+        self._labels, self._count = np.zeros(sites.count, np.int64), sites.label_count
+        self._is_fixed, self._is_known = sites.facts.inputs(vector) <= {sites.labels}, False
+
+    def changed(self, point: Point) -> Iterator[tuple[int, np.ndarray]]:
+        """Each label with its values, unless they are as last time."""
+        for label in range(0 if self._is_known else self._count):
+            self._labels.fill(label)
+            yield label, self._evaluate(point, self._labels)[0]
+        self._is_known = self._is_fixed
 
 
 class Hoisted:
@@ -44,14 +65,18 @@ class Hoisted:
 
 
 def hoist(
-    sites: Sites, output: Variable, floats: Variable, compile_kwargs: Mapping[str, Any]
+    sites: Sites,
+    output: Variable,
+    first: Variable,
+    floats: Variable,
+    compile_kwargs: Mapping[str, Any],
 ) -> tuple[Variable, Hoisted]:
-    """Rewrite `output` to read all that the labels do not touch from the vector `floats`."""
+    """Rewrite `output` to read all that does not vary with `first` from the vector `floats`."""
     facts, free, replacements = sites.facts, [], {}
 
     def is_leaf(variable: Variable) -> bool:
         is_tensor = isinstance(variable.type, pt.TensorType) and facts.shape(variable) is not None
-        return is_tensor and not sites.touches(variable)
+        return is_tensor and first not in facts.inputs(variable)
 
     def visit(variable: Variable) -> None:
         if is_leaf(variable) and facts.fixed(variable):
@@ -73,14 +98,15 @@ def log_weight_sum(tensors: Sequence[Variable]) -> Variable:
     return pt.add(0.0, *(pt.switch(x > floor, x, floor).sum() for x in tensors))
 
 
-def compile_callable(first: Variable, floats: Variable, output: Variable) -> Any:
-    """Compile a scalar as a function of two vectors; its `address` is for `call`."""
+def _jitted(inputs: Sequence[Variable], output: Variable) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Numba will use object mode")
-        function = pytensor.function(
-            [first, floats], output, mode="NUMBA", on_unused_input="ignore"
-        )
-    graph = function.vm.jit_fn
+        return pytensor.function(inputs, output, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+
+
+def compile_callable(first: Variable, floats: Variable, output: Variable) -> Any:
+    """Compile a scalar as a function of two vectors; its `address` is for `call`."""
+    graph = _jitted([first, floats], output)
 
     def entry(first: np.ndarray, floats: np.ndarray) -> float:
         try:
@@ -90,3 +116,31 @@ def compile_callable(first: Variable, floats: Variable, output: Variable) -> Any
 
     vector = numba.from_dtype(np.dtype(first.dtype))[::1]
     return numba.cfunc(types.float64(vector, types.float64[::1]))(entry)
+
+
+def compile_by_element(inputs: Sequence[Variable], output: Variable) -> Any:
+    """Compile a function of scalars as its sum over chosen rows of a flat array of arguments."""
+    output = rewrite_graph(output, include=("canonicalize", "stabilize", "specialize"))
+    scalars = {variable: scalar.float64() for variable in inputs}
+
+    def as_scalar(variable: Variable) -> Variable:
+        if isinstance(variable, Constant):
+            return scalar.constant(variable.data[()], dtype=variable.dtype)
+        if is_macro(op_of(variable)) or scalar_op(variable) is None:
+            raise Unreadable
+        operands = [scalars[x] for x in variable.owner.inputs]
+        return scalar_op(variable).make_node(*operands).outputs[variable.index]
+
+    arguments, width = list(scalars.values()), len(inputs)
+    graph = _jitted(arguments, scalar.cast(fold(output, scalars, as_scalar), "float64"))
+
+    def entry(rows: np.ndarray, chosen: np.ndarray) -> float:
+        total = 0.0
+        try:
+            for row in chosen:
+                total += as_log_weight(graph(*to_fixed_tuple(rows[row * width :], width))[0])
+        except Exception:
+            return IMPOSSIBLE
+        return total
+
+    return numba.cfunc(types.float64(types.float64[::1], types.int64[::1]))(entry)

@@ -1,5 +1,6 @@
 """Assemble the density of some labels given the rest of a model, from the cheapest terms."""
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,23 +12,29 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.families import Weights
 from pymc_allocations.families.conjugacy import collapse
 from pymc_allocations.families.family import Family
-from pymc_allocations.families.reading import require
+from pymc_allocations.families.reading import Reading, require
+from pymc_allocations.families.regression import read_regression
 from pymc_allocations.structure.components import Components, find_components
 from pymc_allocations.structure.dependence import Dependences
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.sums import SumReader
 from pymc_allocations.structure.terms import split_densities
 from pymc_allocations.targets.changes import draw_collapsed, load
 from pymc_allocations.targets.collapsed import CollapsedTerm
-from pymc_allocations.targets.general import GeneralTerm
+from pymc_allocations.targets.coupled import coupled_terms
 from pymc_allocations.targets.interface import COUPLING, Target, Term
+from pymc_allocations.targets.regression import RegressionTerm
 from pymc_allocations.targets.rows import RowsTerm
 
 
 class Conditional:
     """The terms that touch `sites`, with as many of `available` integrated out as is provable.
 
-    With `may_write`, moves may also change variables that other steps sample.
+    With `may_write`, moves may also change variables that other steps sample. A move will
+    change the `moving` variables while it holds draws of the collapsed ones, which therefore
+    must not depend on them.
     """
 
     def __init__(
@@ -37,10 +44,13 @@ class Conditional:
         available: Collection[Variable],
         compile_kwargs: Mapping[str, Any],
         may_write: bool,
+        moving: Collection[Variable] = (),
     ) -> None:
         self.sites, self.compile_kwargs, self.may_write = sites, compile_kwargs, may_write
 
         def checked(family: Family, users: list[Variable]) -> CollapsedTerm:
+            given = frozenset().union(*map(sites.facts.inputs, family.hyperparameters()))
+            require(not any(sites.graph.inputs[rv] in given for rv in moving))
             term = CollapsedTerm(family, users, compile_kwargs)
             require(term.agrees_with_model(point))
             return term
@@ -48,17 +58,28 @@ class Conditional:
         self.families = collapse(sites, available, checked) if available else []
         self.weights = [term for term in self.families if isinstance(term.family, Weights)]
         self.terms: list[Term] = list(self.families)
-        replaced = {rv for term in self.terms for rv in term.origins}
+        dependences = Dependences(sites)
+        sums = SumReader(sites, dependences)
+        for rv in sites.draws if available and not moving else ():
+            with contextlib.suppress(Unreadable):
+                require(sites.touches(sites.densities[rv]) and rv not in self._replaced())
+                regression = read_regression(Reading(sites, available), sums, rv)
+                self.terms.append(RegressionTerm(sites, regression, compile_kwargs))
+        replaced = self._replaced()
         densities = [item for item in sites.densities.items() if item[0] not in replaced]
-        summands = split_densities(sites, Dependences(sites), [*densities, *sites.limits.items()])
+        summands = split_densities(sites, dependences, [*densities, *sites.limits.items()])
         if rows := [x for x in summands if x.dependence.widest == 1]:
             self.terms.append(RowsTerm(sites, rows, compile_kwargs))
-        if coupled := [x for x in summands if x.dependence.widest > 1]:
-            self.terms.append(GeneralTerm(sites, coupled, compile_kwargs))
+        coupled = [x for x in summands if x.dependence.widest > 1]
+        self.terms += coupled_terms(sums, coupled, compile_kwargs)
 
         self.collapsed = [rv for term in self.terms for rv in term.collapsed]
-        self.is_coupled = any(COUPLING in term.kernels for term in self.terms)
+        self.coupled = [term for term in self.terms if COUPLING in term.kernels]
+        self.is_coupled = bool(self.coupled)
         self.cost = sum(term.cost for term in self.terms)
+
+    def _replaced(self) -> set[Variable]:
+        return {rv for term in self.terms for rv in term.origins}
 
     @cached_property
     def components(self) -> Components:

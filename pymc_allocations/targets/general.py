@@ -45,12 +45,12 @@ class GeneralTerm(Term):
     def __init__(
         self, sites: Sites, summands: Sequence[Summand], compile_kwargs: Mapping[str, Any]
     ) -> None:
-        self.origins = [summand.origin for summand in summands]
+        self.summands, self.origins = summands, [summand.origin for summand in summands]
         self.kernels = {COUPLING: _coupling, ALTERNATIVES: _alternatives}
         total, floats = log_weight_sum([x.tensor for x in summands]), pt.dvector("floats")
         touched = filter(sites.touches, ancestors([total]))
         self.cost = 500.0 + sum(sites.facts.size(x) or sites.count for x in touched)
-        total, self._hoisted = hoist(sites, total, floats, compile_kwargs)
+        total, self._hoisted = hoist(sites, total, sites.labels, floats, compile_kwargs)
         self._function = compile_callable(sites.labels, floats, total)
         touches = np.zeros(sites.count, np.int64)
         for summand in summands:

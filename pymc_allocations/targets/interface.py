@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from scipy import sparse
 
 from pymc_allocations.kernels.compile import call, inlined, kernel, run
 from pymc_allocations.kernels.state import (
@@ -23,6 +24,7 @@ from pymc_allocations.kernels.state import (
     aligned_zeros,
 )
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.terms import Summand
 
 # The operations. A term implements those that concern it, as kernels that take its state first.
 (
@@ -37,9 +39,10 @@ from pymc_allocations.structure.graph import Point
     ADD_SCORES,  # (start, count, tile): log weights of a run of sites, given what was drawn
     COUPLING,  # (z, sites) -> log density of at least everything that touches those sites
     ALTERNATIVES,  # (z, site, weights): add the coupling under each label of one site
-    RELABEL,  # (site, old, new)
+    RELABEL,  # (z, site, label): the site is about to get that label
     RESET,  # (z): forget running sums
-) = OPERATIONS = range(13)
+    DRAW_COUPLED,  # (rng): draw what a coupled term integrated out, for the trace alone
+) = OPERATIONS = range(14)
 
 TILE = 256  # Sites in a run: their scores stay in the first-level cache.
 SPARE_ROWS = 4
@@ -66,6 +69,8 @@ class Term(ABC):
     cost: float
     # The variables that it integrates out.
     collapsed: Sequence[Variable] = ()
+    # What a coupled term evaluates; none if it couples all its sites.
+    summands: Sequence[Summand] = ()
 
     @abstractmethod
     def refresh(self, point: Point) -> None:
@@ -78,6 +83,10 @@ class Term(ABC):
 
     def record(self, point: dict[str, np.ndarray]) -> None:  # noqa: B027
         """Write the latest draw of the `collapsed` variables."""
+
+    def design(self) -> sparse.csr_array | None:
+        """A row of data for each site, if sites with similar rows can stand in for each other."""
+        return None
 
     def describe(self) -> str:
         names = ", ".join(dict.fromkeys(f"'{origin.name}'" for origin in self.origins))
@@ -111,7 +120,7 @@ class Target(State):
             [(term.kernels[op].address, int(term.state)) for term in terms if op in term.kernels]
             for op in OPERATIONS
         ]
-        tiled = not calls[COUPLING] and label_count <= MAX_TILED_LABELS
+        tiled = label_count <= MAX_TILED_LABELS
         return cls(
             z=aligned_zeros(site_count).view(np.int64),
             label_count=label_count,

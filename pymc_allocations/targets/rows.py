@@ -12,6 +12,7 @@ from pymc_allocations.kernels.state import Floats, Floats2, Ints, State
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.structure.terms import Summand
+from pymc_allocations.targets.compiled import ByLabel
 from pymc_allocations.targets.interface import ADD_SCORES, SCORE, Term
 
 MAX_TABLE_BYTES = 4 * 2**30
@@ -76,16 +77,9 @@ class RowsTerm(Term):
         table = np.zeros((sites.label_count, sites.count))
         self.state = _Table(table, owners, np.zeros(len(owners)))
         elements = pt.concatenate([summand.tensor.ravel() for summand in summands])
-        self._labels = np.zeros(sites.count, np.int64)
-        self._evaluate = sites.graph.function([elements], compile_kwargs, [sites.labels])
-        self._filled = False
-        self._is_fixed = sites.facts.inputs(elements) <= {sites.labels}
+        self._elements = ByLabel(sites, elements, compile_kwargs)
 
     def refresh(self, point: Point) -> None:
-        if self._is_fixed and self._filled:
-            return
-        for label in range(len(self.state.table)):
-            self._labels.fill(label)
-            self.state.values[:] = self._evaluate(point, self._labels)[0]
+        for label, values in self._elements.changed(point):
+            self.state.values[:] = values
             _store(self.state, label)
-        self._filled = True

@@ -1,7 +1,7 @@
-"""The vectorised sweep, for targets whose sites are independent given their parameters.
+"""The vectorised sweep: parameters are drawn, and then sites are scored a run at a time.
 
-It works through runs of sites label by label, so that every inner loop is a plain pass over
-short arrays.
+It works label by label, so that every inner loop is a plain pass over short arrays. Only sites
+that coupled terms link choose their labels in turn.
 """
 
 import math
@@ -9,17 +9,25 @@ import math
 import numpy as np
 
 from pymc_allocations.kernels.compile import helper, inlined
-from pymc_allocations.kernels.numerics import exp_below_one, fill, stream_uniform
+from pymc_allocations.kernels.numerics import (
+    choose,
+    exp_below_one,
+    exponentiate,
+    fill,
+    stream_uniform,
+)
 from pymc_allocations.kernels.state import Floats2, Ints
-from pymc_allocations.targets.changes import clear
+from pymc_allocations.targets.changes import clear, relabel
 from pymc_allocations.targets.interface import (
     ADD_SCORES,
+    ALTERNATIVES,
     DRAW,
     SPARE_ROWS,
     TALLY,
     TILE,
     Target,
     each,
+    is_coupled,
 )
 
 
@@ -61,6 +69,24 @@ def _choose(tile: Floats2, chosen: Ints, seed: int, start: int, reflect: int) ->
 
 
 @helper
+def _choose_in_turn(target: Target, start: int, count: int) -> None:
+    tile, weights = target.tile, target.weights
+    for i in range(count):
+        for label in range(len(weights)):
+            weights[label] = tile[label, i]
+        each(target, ALTERNATIVES, (target.z, start + i, weights))
+        relabel(target, start + i, choose(target.rng, weights, exponentiate(weights)))
+
+
+@inlined
+def score_run(target: Target, start: int, count: int) -> None:
+    """Fill the tile with the separable terms' log weights, given what was drawn."""
+    for label in range(target.label_count):
+        fill(target.tile[label, :count], 0.0)
+    each(target, ADD_SCORES, (start, count, target.tile))
+
+
+@helper
 def sweep_tiles(target: Target, reflect: int) -> None:
     """Draw what was integrated out, then all sites given that; or reflect both."""
     z, tile, labels = target.z, target.tile, target.label_count
@@ -70,9 +96,10 @@ def sweep_tiles(target: Target, reflect: int) -> None:
     seed = int(target.rng.random() * 2.0**53)
     for start in range(0, len(z), TILE):
         chosen = z[start : start + TILE]
-        for label in range(labels):
-            fill(tile[label, : len(chosen)], 0.0)
-        each(target, ADD_SCORES, (start, len(chosen), tile))
-        _choose(tile, chosen, seed, start, reflect)
+        score_run(target, start, len(chosen))
+        if is_coupled(target):
+            _choose_in_turn(target, start, len(chosen))
+        else:
+            _choose(tile, chosen, seed, start, reflect)
         each(target, TALLY, (start, chosen))
     target.drawn = 1
