@@ -1,4 +1,4 @@
-"""Compare AllocationSamplerStep with its peers: smallest bulk ESS per CPU second."""
+"""Compare our steps with its peers: smallest bulk ESS per CPU second."""
 
 import argparse
 import json
@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks import ours, peers
-from benchmarks.measure import print_header, print_row
+from benchmarks.measure import figure, print_header, print_row
 from benchmarks.peers.job import Skipped
 from benchmarks.scoring import MAX_GAP, Result, gap, reference
+from benchmarks.workloads import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Case:
     target: float  # our ESS/s over the peer's
     also: tuple[str, ...] = ()  # peers shown without a target
     sizes: dict[str, int] = field(default_factory=dict)
+    step: str = "AllocationSamplerStep"
 
 
 CASES = {
@@ -27,6 +29,7 @@ CASES = {
     "gauss_20000": Case("gauss", "nutpie", 8, sizes={"n": 20_000}),
     "latent_class": Case("latent_class", "nutpie", 3),
     "student": Case("student", "jags", 15, also=("nutpie",)),
+    "potts": Case("potts", "jags", 50, step="GibbsStep"),
 }
 
 
@@ -41,19 +44,17 @@ class Comparison:
 
 def compare(name: str, seconds: float, seed: int) -> Comparison:
     case = CASES[name]
-    result = ours.run(case.workload, seconds, seed, **case.sizes)
+    workload = WORKLOADS[case.workload](seed=seed, **case.sizes)
+    result = ours.run(workload, ours.step_on_z(case.step), seconds, seed)
     others = {}
     for peer in (case.peer, *case.also):
         try:
             others[peer] = peers.run(peer, case.workload, seconds, seed, **case.sizes)
         except Skipped as reason:
             print(f"{name}: skipped {peer}: {reason}", file=sys.stderr)
-    return Comparison(name, result, others, *ours.setup_seconds(case.workload, seed, **case.sizes))
-
-
-def _figure(value: float, counts: bool, unit: str = "") -> str:
-    text = f"{value:,.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
-    return text if counts else f"({text})"
+    return Comparison(
+        name, result, others, *ours.setup_seconds(case.workload, case.step, seed, **case.sizes)
+    )
 
 
 def cells(comparison: Comparison) -> list[str]:
@@ -67,14 +68,14 @@ def cells(comparison: Comparison) -> list[str]:
     ratio, verdict = "", "does not count"
     if (peer := others.get(case.peer)) and peer.ess:
         counts = sound and agrees and peer.reliable
-        ratio = _figure(result.rate / peer.rate, counts, "x")
+        ratio = figure(result.rate / peer.rate, counts, "x")
         if counts:
             verdict = "met" if result.rate >= case.target * peer.rate else "MISSED"
-    shown = {name: f"{name} {_figure(r.rate, r.reliable)}" for name, r in others.items()}
+    shown = {name: f"{name} {figure(r.rate, r.reliable)}" for name, r in others.items()}
     return [
         comparison.case,
-        _figure(result.rate, sound),
-        _figure(result.ess / (result.cpu_seconds + result.setup_seconds), sound),
+        figure(result.rate, sound),
+        figure(result.ess / (result.cpu_seconds + result.setup_seconds), sound),
         shown.pop(case.peer, f"{case.peer} skipped"),
         ratio,
         f"{case.target:g}x: {verdict}",

@@ -32,6 +32,11 @@ def in_subprocess(module: str, request: object, env: Mapping[str, str] | None = 
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def figure(value: float, counts: bool = True, unit: str = "") -> str:
+    text = f"{value:,.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
+    return text if counts else f"({text})"
+
+
 def print_row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

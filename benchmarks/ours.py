@@ -1,8 +1,9 @@
-"""Run and time AllocationSamplerStep through `pm.sample`, as a user would."""
+"""Run and time our steps through `pm.sample`, as a user would."""
 
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,22 @@ import pymc_allocations as pa
 from benchmarks.measure import cpu_time, in_subprocess
 from benchmarks.peers.job import CHAINS
 from benchmarks.scoring import Estimates, Result, estimate, pool
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload
 
 QUIET = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
 
+MakeStep = Callable[[pm.Model], Any]
 
-def _timed_sample(model: pm.Model, **options: Any) -> tuple[Any, float, float]:
+
+def step_on_z(name: str, **options: Any) -> MakeStep:
+    return lambda model: getattr(pa, name)(model["z"], **options)
+
+
+def timed_sample(model: pm.Model, make_step: MakeStep, **options: Any) -> tuple[Any, float, float]:
     """The posterior, the CPU seconds before the first iteration, and those from then on."""
     begin = cpu_time()
     with model:
-        step = pa.AllocationSamplerStep(model["z"])
+        step = make_step(model)
         started = []
 
         def first_iteration(point: dict[str, np.ndarray]) -> Any:
@@ -36,43 +43,52 @@ def _timed_sample(model: pm.Model, **options: Any) -> tuple[Any, float, float]:
     return idata["posterior"], started[0] - begin, end - started[0]
 
 
-def run(workload_name: str, seconds: float = 12, seed: int = 0, **sizes: int) -> Result:
+def run(
+    workload: Workload, make_step: MakeStep, seconds: float, seed: int, **options: Any
+) -> Result:
     """Pool default runs until they have cost `seconds` per chain, their set-up included.
 
     `setup_seconds` of the result is the sum over the runs.
     """
-    workload = WORKLOADS[workload_name](seed=seed, **sizes)
     rng = np.random.default_rng([seed, 2])
     runs: list[Estimates] = []
     setup, cpu, iterations = 0.0, 0.0, 0
     with threadpool_limits(1):
-        _timed_sample(workload.model, draws=1, tune=1, chains=1, random_seed=seed)  # fills caches
+        timed_sample(
+            workload.model, make_step, draws=1, tune=1, chains=1, random_seed=seed
+        )  # fills caches
         while not runs or setup + cpu < CHAINS * seconds:
-            posterior, before, after = _timed_sample(
-                workload.model, chains=CHAINS, random_seed=int(rng.integers(2**31))
+            posterior, before, after = timed_sample(
+                workload.model,
+                make_step,
+                chains=CHAINS,
+                random_seed=int(rng.integers(2**31)),
+                **options,
             )
             setup, cpu = setup + before, cpu + after
             iterations += CHAINS * int(posterior.attrs["tuning_steps"] + posterior.sizes["draw"])
             runs.append(estimate(workload, {v: posterior[v].values for v in posterior.data_vars}))
             del posterior  # or two traces are held at once
-    return pool(runs).result("ours", workload_name, sizes, cpu, setup, iterations)
+    return pool(runs).result("ours", "", {}, cpu, setup, iterations)
 
 
-def setup_seconds(workload_name: str, seed: int = 0, **sizes: int) -> tuple[float, float]:
+def setup_seconds(
+    workload_name: str, step: str, seed: int = 0, **sizes: int
+) -> tuple[float, float]:
     """CPU seconds to a first draw in a fresh process: with empty disk caches, then with full."""
     with tempfile.TemporaryDirectory() as folder:
         env = {
             "NUMBA_CACHE_DIR": f"{folder}/numba",
             "PYTENSOR_FLAGS": f"base_compiledir={folder}/pytensor,compiledir={folder}/pytensor/c",
         }
-        request = {"workload_name": workload_name, "seed": seed, **sizes}
+        request = {"workload_name": workload_name, "step": step, "seed": seed, **sizes}
         cold, warm = (in_subprocess("benchmarks.ours", request, env) for _ in range(2))
     return cold, warm
 
 
-def _first_draw_seconds(workload_name: str, seed: int, **sizes: int) -> float:
-    model = WORKLOADS[workload_name](seed=seed, **sizes).model
-    _, before, after = _timed_sample(model, draws=1, tune=0, chains=1, random_seed=seed)
+def _first_draw_seconds(workload_name: str, step: str, seed: int, **sizes: int) -> float:
+    model, make_step = WORKLOADS[workload_name](seed=seed, **sizes).model, step_on_z(step)
+    _, before, after = timed_sample(model, make_step, draws=1, tune=0, chains=1, random_seed=seed)
     return before + after
 
 

@@ -1,18 +1,45 @@
-"""How the time and the memory of a sweep grow with the rows and the components."""
+"""How the time and the memory of a sweep grow with the sites and the labels."""
 
 import argparse
 import itertools
 import json
 import resource
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 
 import pymc_allocations as pa
+from benchmarks import workloads
 from benchmarks.measure import cpu_time, in_subprocess, print_header, print_row
+from tests.user_models import hmm_shift
 
-KINDS = ("conjugate", "non_conjugate")
+
+class Coupled(NamedTuple):
+    step: type
+    model: Callable[[int, int], pm.Model]  # of the sites and a seed
+    sites: tuple[int, ...]
+    labels: int
+
+
+COUPLED = {
+    "grid": Coupled(
+        pa.GibbsStep,
+        lambda n, seed: workloads.potts(round(n**0.5), seed).model,
+        (32**2, 128**2, 512**2),
+        3,
+    ),
+    "chain": Coupled(pa.GibbsStep, lambda n, seed: hmm_shift(n, seed)[0], (10**3, 10**4, 10**5), 2),
+    "covariates": Coupled(
+        pa.HammingBallStep,
+        lambda n, seed: workloads.selection(100, n, seed).model,
+        (100, 10**3, 10**4),
+        2,
+    ),
+}
+KINDS = ("conjugate", "non_conjugate", *COUPLED)
 TUNE = 10
 
 
@@ -35,16 +62,17 @@ def mixture(kind: str, n: int, k: int, seed: int) -> pm.Model:
     return model
 
 
-def time_sweeps(model: pm.Model, seconds: float, seed: int) -> tuple[float, float]:
+def build(kind: str, n: int, k: int, seed: int) -> pm.Model:
+    return COUPLED[kind].model(n, seed) if kind in COUPLED else mixture(kind, n, k, seed)
+
+
+def time_sweeps(model: pm.Model, kind: str, seconds: float, seed: int) -> tuple[float, float]:
     """CPU seconds of set-up and of one sweep. The step runs alone: no NUTS and no trace."""
     point, rng = model.initial_point(), np.random.default_rng(seed)
     begin = cpu_time()
-    step = pa.AllocationSamplerStep(model["z"], sweeps=1, model=model)
-    if int(pm.__version__.split(".")[0]) >= 6:
-        step.setup_chain(rng, TUNE, 1000)
-    else:
-        step.set_rng(rng)
-    step.tune = True
+    make_step = COUPLED[kind].step if kind in COUPLED else pa.AllocationSamplerStep
+    step = make_step(model["z"], sweeps=1, model=model)
+    step.set_rng(rng)
     point, _ = step.step(point)
     setup = cpu_time() - begin
     for _ in range(TUNE - 1):
@@ -66,10 +94,10 @@ def _peak_bytes() -> int:
 
 def measure(kind: str, n: int, k: int, seconds: float, seed: int) -> tuple[float, float, int]:
     """Set-up, time per sweep and growth of peak memory, once a tiny model has loaded the code."""
-    time_sweeps(mixture(kind, 50, 3, seed), 0, seed)
-    model = mixture(kind, n, k, seed)
+    time_sweeps(build(kind, 64, 3, seed), kind, 0, seed)
+    model = build(kind, n, k, seed)
     before = _peak_bytes()
-    return *time_sweeps(model, seconds, seed), _peak_bytes() - before
+    return *time_sweeps(model, kind, seconds, seed), _peak_bytes() - before
 
 
 def main() -> None:
@@ -85,10 +113,14 @@ def main() -> None:
         print(json.dumps(measure(*args.worker)))
         return
 
-    print_header(
-        "model", "rows", "components", "set-up s", "ms/sweep", "ns/(row x component)", "peak MB"
-    )
-    for kind, n, k in itertools.product(args.kinds, args.rows, args.components):
+    print_header("model", "sites", "labels", "set-up s", "ms/sweep", "ns/(site x label)", "peak MB")
+    sizes = {kind: (x.sites, [x.labels]) for kind, x in COUPLED.items()}
+    cases = [
+        (kind, *size)
+        for kind in args.kinds
+        for size in itertools.product(*sizes.get(kind, (args.rows, args.components)))
+    ]
+    for kind, n, k in cases:
         request = [kind, n, k, args.seconds, args.seed]
         try:
             setup, sweep, peak = in_subprocess("benchmarks.scaling", request)

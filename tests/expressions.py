@@ -18,6 +18,9 @@ LEAVES = {
     "first": lambda z, a: a[z[0, 0]] * _FIXED,
     "equal": lambda z, a: pt.eq(z, z[:, [1, 2, 0]]) * 0.7,
     "counts": lambda z, a: pt.zeros(3)[z].inc(1.0) + pt.zeros(SHAPE),
+    "self": lambda z, a: z[::-1, :][0, z] * a,
+    "either": lambda z, a: 1.5 * (pt.eq(z, 1) + pt.eq(z[::-1], 2)),
+    "one hot": lambda z, a: (pt.extra_ops.to_one_hot(z.ravel(), 3) @ a).reshape(SHAPE),
     "free": lambda z, a: a + _FIXED,
 }
 UNARY = {

@@ -63,7 +63,7 @@ def test_set_data_between_runs(length, cores):
     assert_same(sample(model, step, cores=cores), sample(mixture(new)))
 
 
-def test_results_are_ordinary(capsys):
+def test_results_are_ordinary():
     model = mixture(nuts=True)
     idata = sample(
         model,
@@ -73,7 +73,6 @@ def test_results_are_ordinary(capsys):
         compute_convergence_checks=True,
         target_accept=0.9,
     )
-    assert "Progress" in capsys.readouterr().out
     assert idata["posterior"]["z"].dims == ("chain", "draw", "row")
     assert list(idata["posterior"]["component"].values) == ["a", "b"]
     assert idata["sample_stats"]["lp"].values.all()

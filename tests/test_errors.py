@@ -116,3 +116,33 @@ def test_bad_moves_and_options(model):
 def test_table_too_large(upper, shape):
     with pm.Model(), pytest.raises(ValueError, match=r"'z' .* too large for memory"):
         pa.GibbsStep(pm.DiscreteUniform("z", 0, upper, shape=shape))
+
+
+def test_label_indexes_past_the_end_beside_another_variable(model):
+    other = pm.Categorical("other", np.ones(3) / 3, shape=4)
+    pm.Normal("more", pt.as_tensor([0.0, 1.0])[model["z"]] + other, observed=np.zeros(4))
+    with pytest.raises(ValueError, match="indexes an axis of length 2 and can reach 2"):
+        pa.GibbsStep([model["z"], other])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"radius": 0}, "radius of 0 could change nothing"),
+        ({"radius": (3, 2)}, "radius must be"),
+        (
+            {"radius": 4, "block_size": 3},
+            "radius of 4 is above the block size of 'grid', which is 3",
+        ),
+        ({"radius": 11, "blocks": 0}, "above the block size of 'grid', which is 10"),
+        ({"block_size": 0}, "block_size must be"),
+        ({"blocks": 2}, "not an axis or a dim of the labels of 'grid'"),
+        ({"blocks": [range(30), []]}, "Block 1 must name distinct sites of 'grid'"),
+        ({"blocks": [range(31)]}, "from 0 to 29"),
+        ({"blocks": [range(29)]}, r"miss 1 of the 30 sites, such as grid\[2, 9\]"),
+        ({"radius": 15, "block_size": 30}, "holds 614,429,672 states.*Lower radius or block_size"),
+    ],
+)
+def test_bad_balls(options, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        pa.HammingBallStep(pm.Bernoulli("grid", 0.5, shape=(3, 10)), **options)

@@ -14,7 +14,9 @@ from pymc_allocations.targets.collapsed import CollapsedTerm
 from tests.harness import (
     FALSE_ALARM,
     INTERPRETED,
+    QUIET,
     assert_invariant,
+    assert_mean,
     assert_ratios,
     assert_samples,
     model_logp,
@@ -145,7 +147,7 @@ def test_data_containers_and_random_hyperparameters_are_recognised():
         ),
         mu=lambda var: pm.Normal("mu", pm.Normal("m"), pt.sqrt(var / pm.Uniform("kappa", 0, 2))),
     )
-    assert found == {"w", "mu", "var"}
+    assert found == {"w", "alpha", "mu", "var"}
 
 
 ORDERED = {"transform": pm.distributions.transforms.ordered, "initval": [-1, 0, 1], "shape": 3}
@@ -231,3 +233,73 @@ def test_numerics_agree_with_scipy():
             assert log_rising(base, count) == pytest.approx(
                 np.log(special.poch(base, count)), abs=1e-9
             )
+
+
+def _one_hot(w):
+    return pm.Multinomial("z", 1, w, shape=(5, 2))
+
+
+@pytest.mark.parametrize(
+    ("labels", "mean"),
+    [
+        (_one_hot, lambda z, mu: (z * mu).sum(1)),
+        (_one_hot, lambda z, mu: mu @ z.T),
+        (_one_hot, lambda z, mu: mu[z.argmax(1)]),
+        (
+            lambda w: pm.Categorical("z", w, shape=5),
+            lambda z, mu: pt.extra_ops.to_one_hot(z, 2) @ mu,
+        ),
+        (lambda w: pm.Categorical("z", w, shape=5), lambda z, mu: pt.switch(z, mu[1], mu[0])),
+    ],
+)
+def test_other_ways_of_selecting_a_component(labels, mean):
+    with pm.Model():
+        z = labels(pm.Dirichlet("w", [1, 2]))
+        pm.Normal("y", mean(z, pm.Normal("mu", [-1, 1])), observed=Y)
+        assert owned(pa.GibbsStep(z)) == {"z", "w", "mu"}
+
+
+def test_dims_priors_that_differ_by_label():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"k": range(3), "c": range(2), "row": range(5)}):
+        mu = pmd.Normal("mu", pmd.as_xtensor(np.arange(3.0), dims=("k",)), 3, dims=("k", "c"))
+        z = pmd.Categorical(
+            "z", pmd.as_xtensor(np.ones(3) / 3, dims=("k",)), core_dims="k", dims="row"
+        )
+        pmd.Normal("y", mu.isel(k=z), 1, observed=pmd.as_xtensor(Y2, dims=("row", "c")))
+        assert owned(pa.GibbsStep(z)) == {"z", "mu"}
+
+
+@pytest.mark.parametrize("prior", ["weights", "rate", "probability", "levels"])
+def test_small_random_concentration_is_unbiased(prior):
+    """One observation says nothing of a symmetric concentration, whose posterior is its prior."""
+    with pm.Model():
+        shape = pm.Gamma("shape", 1, 200)
+        w = pm.Dirichlet("w", shape * np.ones(6)) if prior == "weights" else np.ones(6) / 6
+        z = pm.Categorical("z", w, shape=1)
+        if prior == "rate":
+            pm.Poisson(
+                "y", pm.Data("time", 0.0) * pm.Gamma("p", shape, 1, shape=6)[z], observed=[0]
+            )
+        elif prior == "probability":
+            pm.Bernoulli("y", pm.Beta("p", shape, shape, shape=6)[z], observed=[1])
+        elif prior == "levels":
+            pm.Categorical("y", pm.Dirichlet("p", shape * np.ones((6, 3)))[z], observed=[1])
+        posterior = pm.sample(1000, tune=50, step=pa.GibbsStep(z), chains=2, random_seed=0, **QUIET)
+    draws = posterior["posterior"]["shape"].values
+    assert_mean(np.dstack([draws, draws < 0.001]), [0.005, 1 - math.exp(-0.2)])
+
+
+def test_random_hyperparameters_match_quadrature():
+    counts, grid = np.array([0, 7, 9]), np.linspace(1e-4, 25, 4000)
+    with pm.Model():
+        z = pm.DiscreteUniform("z", 0, 0, shape=3)
+        pm.Poisson(
+            "y",
+            pm.Gamma("rate", pm.Gamma("shape", 2, 1), 0.5, shape=(1, 3))[z, np.arange(3)],
+            observed=counts,
+        )
+        posterior = pm.sample(1000, tune=50, step=pa.GibbsStep(z), chains=2, random_seed=0, **QUIET)
+    density = stats.gamma.pdf(grid, 2) * stats.nbinom.pmf(counts[:, None], grid, 1 / 3).prod(0)
+    assert_mean(posterior["posterior"]["shape"].values, grid @ density / density.sum())

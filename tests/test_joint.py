@@ -15,6 +15,8 @@ from tests.harness import FALSE_ALARM, QUIET, Exact, assert_mean, assert_samples
 class Simulate(BlockedStep):
     """Redraws the data, which the model holds as a free variable."""
 
+    stats_dtypes_shapes = {"simulated": (bool, [])}  # noqa: RUF012
+
     def __init__(self, vars, *, simulate, model):
         self.vars, self._simulate = [model.rvs_to_values[vars]], simulate
 
@@ -22,7 +24,7 @@ class Simulate(BlockedStep):
         self.rng = np.random.default_rng(rng)
 
     def step(self, point):
-        return point | {self.vars[0].name: self._simulate(self.rng, point)}, []
+        return point | {self.vars[0].name: self._simulate(self.rng, point)}, [{"simulated": True}]
 
 
 def test_successive_conditionals_return_the_prior():

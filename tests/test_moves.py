@@ -11,11 +11,12 @@ import pymc_allocations as pa
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import below, fill, shuffle_front
 from pymc_allocations.moves import MOVES, Move
+from pymc_allocations.moves.labels import carried
 from pymc_allocations.moves.move import Runner, Stateless
 from pymc_allocations.moves.pairs import pick_pair
 from pymc_allocations.targets.changes import gather, propose, settle
 from pymc_allocations.targets.interface import Target
-from tests.harness import QUIET, assert_invariant, assert_samples, enumerate_posterior
+from tests.harness import INTERPRETED, QUIET, assert_invariant, assert_samples, enumerate_posterior
 from tests.mixtures import CENTRES, Y, conjugate_mixture
 
 
@@ -43,7 +44,9 @@ def _step(exact, moves, **options):
 
 
 @pytest.mark.parametrize("kind", ["collapsed", "coupled", "general"])
-@pytest.mark.parametrize("move", [*MOVES, pa.moves.Sticky(beta=0.5)], ids=str)
+@pytest.mark.parametrize(
+    "move", [*MOVES, pa.moves.Sticky(beta=0.5), pa.moves.M3(anchor=True)], ids=str
+)
 def test_move_alone_keeps_the_posterior(move, kind):
     exact = posterior(kind)
     assert_invariant(_step(exact, move, sweeps=4), exact, trials=15_000)
@@ -113,13 +116,13 @@ def test_acceptance_is_reported_and_beta_is_tuned_in_warm_up_only():
 def test_default_schedule_leaves_the_merged_and_split_mode(scale):
     rng = np.random.default_rng(0)
     truth = np.repeat(np.arange(4), [60, 40, 30, 80])
-    y = 3 * rng.normal(size=(4, 30))[truth] + rng.normal(size=(len(truth), 30))
+    y = 1.5 * rng.normal(size=(4, 30))[truth] + rng.normal(size=(len(truth), 30))
     start = np.where(truth == 1, 0, truth)
     start[-40:] = 1
     with pm.Model():
         z = pm.Categorical("z", pm.Dirichlet("w", np.ones(4)), shape=len(y), initval=start)
         sigma = 1 if scale == "known" else pm.HalfNormal("sigma", 2, shape=4)[z, None]
-        pm.Normal("y", pm.Normal("mu", 0, 5, shape=(4, 30))[z], sigma, observed=y)
+        pm.Normal("y", pm.Normal("mu", 0, 20, shape=(4, 30))[z], sigma, observed=y)
 
         def found(moves):
             step = pa.AllocationSamplerStep(z, moves=moves)
@@ -132,3 +135,23 @@ def test_default_schedule_leaves_the_merged_and_split_mode(scale):
 
         assert all(found(None))
         assert not any(found("gibbs"))
+
+
+@pytest.mark.parametrize("move", ["m2", "nonreversible"])
+def test_overrelaxation_beside_a_move_that_may_not_propose(move):
+    with pm.Model() as model:
+        z = pm.Categorical("z", [0.7, 0.3], shape=2)
+    exact = enumerate_posterior(model, {z: range(2)})
+    step = _step(exact, [move, pa.moves.Gibbs(overrelax=True, weight=2)], sweeps=4)
+    assert_invariant(step, exact, trials=40_000, repeats=1)
+
+
+def test_labels_move_carries_transformed_parameters():
+    y = np.random.default_rng(0).normal(np.repeat([-3, 3], [20, 10]), np.repeat([0.3, 1], [20, 10]))
+    with pm.Model():
+        z = pm.Categorical("z", pm.Dirichlet("w", [1, 2]), shape=30)
+        mu, scale = pm.Normal("mu", [-0.5, 0.5], 3), pm.HalfNormal("scale", 2, shape=2)
+        pm.StudentT("y", 5, mu=mu[z], sigma=scale[z], observed=y)
+        step = pa.AllocationSamplerStep(z, compile_kwargs=INTERPRETED)
+    assert {rv.name for rv in carried(step._plans[0].conditional)} == {"w", "mu", "scale"}
+    assert "labels" in step.explain()

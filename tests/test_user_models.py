@@ -159,3 +159,21 @@ def test_start_is_found_under_an_exact_count(count):
         z = pm.Bernoulli("z", 0.5, shape=60)
         pm.Potential("count", pt.switch(pt.eq(z.sum(), pm.Data("k", count)), 0, -np.inf))
     assert pa.GibbsStep(z, model=model, rng=0).step(model.initial_point())[0]["z"].sum() == count
+
+
+def test_certain_labels_under_a_constraint_are_not_reported(caplog):
+    truth = np.arange(40) // 20
+    with pm.Model() as model:
+        z = pm.Categorical("z", [0.5, 0.5], shape=40, initval=truth)
+        pm.Normal("y", 20.0 * z, observed=20.0 * truth)
+        pm.Potential("linked", pt.switch(pt.eq(z[0], z[1]), 0, -np.inf))
+    assert not _complaints(caplog, pa.GibbsStep(z, model=model), model)
+
+
+def test_constraint_between_variables_with_different_supports(caplog):
+    with pm.Model() as model:
+        a, b = pm.DiscreteUniform("a", 0, 4), pm.Binomial("b", 6, 0.3, shape=2)
+        pm.Potential("total", pt.switch(pt.eq(a + b.sum(), 12), 0, -np.inf))
+        assert "could not move" in _complaints(caplog, pa.GibbsStep([a, b]), model)
+        exact = enumerate_posterior(model, {a: range(5), b: range(7)})
+        assert_invariant(pa.HammingBallStep([a, b]), exact)

@@ -8,7 +8,15 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import BernoulliRV, BetaRV, BinomialRV
 
 from pymc_allocations.families.additive import additive_kernels
-from pymc_allocations.families.family import Block, Family, Output, feature, positive, stack
+from pymc_allocations.families.family import (
+    Block,
+    Family,
+    Output,
+    feature,
+    log_beta,
+    positive,
+    stack,
+)
 from pymc_allocations.families.reading import Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import (
@@ -57,6 +65,7 @@ def _draw(block: Block, rng: Generator, reflect: int) -> None:
 class BetaBinomial(Family):
     name = "Beta-binomial"
     kernels = additive_kernels(_predictive, _draw)
+    shape_count = 2
     widths = (2, 2, 2)
 
     @classmethod
@@ -81,6 +90,10 @@ class BetaBinomial(Family):
 
     def outputs(self, position: np.ndarray) -> list[Output]:
         return [Output(self.use.parameters[0], position[:, 0])]
+
+    def log_marginal(self, prior: np.ndarray, stats: np.ndarray) -> float:
+        outcomes = stack(stats[..., 0], stats[..., 1] - stats[..., 0])
+        return log_beta(prior + outcomes, -1) - log_beta(prior, -1)
 
     def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         return prior[..., 0] * drawn[..., 0] + prior.sum(-1) * drawn[..., 1]

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import CategoricalRV, DirichletRV, MultinomialRV
 
 from pymc_allocations.families.additive import additive_kernels
-from pymc_allocations.families.family import Block, Family, Output, feature, positive
+from pymc_allocations.families.family import Block, Family, Output, feature, log_beta, positive
 from pymc_allocations.families.reading import Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import helper, kernel
 from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_rising, next_log_gamma
@@ -71,6 +71,7 @@ def _draw(block: Block, rng: Generator, reflect: int) -> None:
 class DirichletMultinomial(Family):
     name = "Dirichlet-multinomial"
     kernels = additive_kernels(_predictive, _draw)
+    shape_count = 1
 
     @classmethod
     def read(cls, reading: Reading, rv: Variable) -> Use:
@@ -111,6 +112,9 @@ class DirichletMultinomial(Family):
 
     def outputs(self, position: np.ndarray) -> list[Output]:
         return [Output(self.use.parameters[0], position[:, self.widths[0] : -1])]
+
+    def log_marginal(self, prior: np.ndarray, stats: np.ndarray) -> float:
+        return log_beta(prior + stats, -1) - log_beta(prior, -1)
 
     def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         return (prior * drawn[..., : self.widths[0]]).sum(-1)

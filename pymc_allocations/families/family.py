@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from scipy import special
 
 from pymc_allocations.families.reading import Reading, Use
 from pymc_allocations.kernels.compile import inlined, kernel
@@ -60,6 +61,8 @@ class Family(ABC):
 
     name: ClassVar[str]
     kernels: ClassVar[Kernels]
+    # How many of the first hyperparameters are shapes, under which draws can underflow.
+    shape_count: ClassVar[int] = 0
 
     def __init__(self, reading: Reading, use: Use) -> None:
         self.reading, self.use = reading, use
@@ -101,6 +104,10 @@ class Family(ABC):
     def outputs(self, position: np.ndarray) -> list[Output]:
         """Where the variables are, given the position in `drawn` of each cell's values."""
 
+    def log_marginal(self, prior: np.ndarray, stats: np.ndarray) -> float:
+        """The log marginal likelihood, less what does not depend on `prior`; see `shape_count`."""
+        raise NotImplementedError
+
     @abstractmethod
     def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         """The log density of each cell's transformed values, up to a constant."""
@@ -113,6 +120,11 @@ class InvalidPrior(ValueError):
 def positive(*arrays: np.ndarray) -> None:
     if not all(((array > 0) & (array < np.inf)).all() for array in arrays):
         raise InvalidPrior
+
+
+def log_beta(alpha: np.ndarray, axis: int) -> float:
+    """The log of the multivariate beta function along an axis, summed over the others."""
+    return special.gammaln(alpha).sum() - special.gammaln(alpha.sum(axis)).sum()
 
 
 def stack(*arrays: np.ndarray | float) -> np.ndarray:

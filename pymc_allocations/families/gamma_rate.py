@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import ExponentialRV, InvGammaRV, PoissonRV
+from scipy import special
 
 from pymc_allocations.families.additive import additive_kernels
 from pymc_allocations.families.family import Block, Family, Output, feature, positive, stack
@@ -47,6 +48,7 @@ def _draw(block: Block, rng: Generator, reflect: int) -> None:
 class GammaRate(Family):
     name = "Gamma rate"
     kernels = additive_kernels(_predictive, _draw)
+    shape_count = 1
     widths = (2, 2, 2)
 
     @classmethod
@@ -79,6 +81,11 @@ class GammaRate(Family):
         [rv] = self.use.parameters
         inverted = isinstance(self.reading.op(rv), InvGammaRV)
         return [Output(rv, position[:, 0], np.negative if inverted else np.asarray)]
+
+    def log_marginal(self, prior: np.ndarray, stats: np.ndarray) -> float:
+        shape, rate = np.moveaxis(np.stack([prior + stats, prior]), -1, 0)
+        after, before = (special.gammaln(shape) - shape * np.log(rate)).sum((1, 2))
+        return after - before
 
     def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         return (prior * drawn).sum(-1)

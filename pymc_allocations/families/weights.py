@@ -20,7 +20,7 @@ from pytensor.tensor.random.basic import (
 
 from pymc_allocations.families.additive import add_constant, mark
 from pymc_allocations.families.dirichlet_multinomial import draw_log_simplex
-from pymc_allocations.families.family import Block, Family, Kernels, Output, positive
+from pymc_allocations.families.family import Block, Family, Kernels, Output, log_beta, positive
 from pymc_allocations.families.reading import Reading, Use, require
 from pymc_allocations.kernels.compile import inlined, kernel
 from pymc_allocations.kernels.state import Floats2, Generator, Ints
@@ -94,6 +94,7 @@ def _log_odds(centred_log_of_no: np.ndarray) -> np.ndarray:
 class Weights(Family):
     name = "weights"
     kernels = Kernels(_predictive, _add, _remove, _tally, _draw, _add_scores)
+    shape_count = 1
     widths = (1, 1, 2)
     work = 0
 
@@ -146,6 +147,9 @@ class Weights(Family):
         return [
             Output(rv, index, _log_odds if isinstance(self.reading.op(rv), BetaRV) else np.asarray)
         ]
+
+    def log_marginal(self, prior: np.ndarray, stats: np.ndarray) -> float:
+        return log_beta(prior + stats, 0) - log_beta(prior, 0)
 
     def log_prior(self, prior: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         return prior[..., 0] * drawn[..., 0]

@@ -37,7 +37,7 @@ class Balls(State):
     @classmethod
     def of(cls, block_sizes: Iterable[int], radii: range, labels: int) -> "Balls":
         keys = sorted({(size, min(radius, size)) for size in block_sizes for radius in radii})
-        widest, tables = keys[-1][0], []
+        widest, tables = keys[-1][0], list[np.ndarray]()
         first, sizes = np.zeros((2, widest + 1, radii[-1] + 1), np.int64)
         for size, radius in keys:
             table = _offsets(size, radius, labels)

@@ -20,9 +20,9 @@ class _Options(State):
 
 @kernel
 def _all_at_once(options: _Options, target: Target, phase: int) -> float:
-    if options.opens_in_turn and not target.drawn:
+    if options.opens_in_turn and not target.repeats:
         sweep_sites(target)
-    sweep_tiles(target, options.overrelax * target.drawn)
+    sweep_tiles(target, options.overrelax * target.repeats)
     return 1.0
 
 
@@ -89,3 +89,8 @@ class Gibbs(Move):
         if only_weights or conditional.sites.label_count > MAX_TILED_LABELS:
             return Runner(_in_turn)
         return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional)))
+
+    def describe(self, conditional: Conditional) -> str:
+        if find_chains(conditional):
+            return "gibbs (whole chains, by forward-backward)"
+        return "gibbs (overrelaxed)" if self.overrelax and is_tiled(conditional) else "gibbs"

@@ -122,7 +122,7 @@ class HammingBall(Move):
         size = ball_size(self.block_size, self.radii[-1], conditional.sites.label_count)
         return len(self.blocks.sites) * size * (10 + conditional.cost / min(self.block_size, 2))
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         radius = f"{self.radii[0]} to " * (len(self.radii) > 1) + str(self.radii[-1])
         how = "by forward-backward" if isinstance(self.blocks, Rows) else "in turn"
         return f"balls of radius {radius} on blocks of {self.block_size} ({self.origin}, {how})"

@@ -101,6 +101,6 @@ class JointBall(Move):
     def _attempts(self, size: int) -> int:
         return math.ceil(self.weight * min(2 * size, 20))
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         names = ", ".join(f"'{rv.name}'" for rv in self.variables)
         return f"Metropolis on {names} with the balls summed out"

@@ -4,23 +4,28 @@ from dataclasses import dataclass
 
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import shuffle_front
-from pymc_allocations.moves.move import Runner, Stateless
+from pymc_allocations.kernels.state import State
+from pymc_allocations.moves.move import Runner
 from pymc_allocations.moves.pairs import BetweenComponents, allocate, pick_pair
 from pymc_allocations.targets.changes import begin, gather, relabel_all, save, settle
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import Target
 
 
+class _Options(State):
+    anchor: int
+
+
 @kernel
-def _attempt(_: Stateless, target: Target, phase: int) -> float:
+def _attempt(options: _Options, target: Target, phase: int) -> float:
     first, second = pick_pair(target)
     count = gather(target, gather(target, 0, first), second)
     shuffle_front(target.rng, target.sites[:count], count)
     begin(target, count)
     save(target, first)
     save(target, second)
-    back = allocate(target, 0, count, first, second, True)
-    forth = allocate(target, 0, count, first, second, False)
+    back = allocate(target, 0, count, (first, second), options.anchor, True)
+    forth = allocate(target, 0, count, (first, second), options.anchor, False)
     return settle(target, count, forth - back + relabel_all(target, count))
 
 
@@ -32,6 +37,9 @@ class M3(BetweenComponents):
 
     Parameters
     ----------
+    anchor : bool, default False
+        Place the second row by a coin, so that a split can begin under a vague prior. The default
+        schedule does.
     weight : float, default 1
         Attempts per sweep.
 
@@ -40,7 +48,8 @@ class M3(BetweenComponents):
     >>> step = pa.AllocationSamplerStep(z, moves=["gibbs", pa.moves.M3(weight=0.1)])
     """
 
+    anchor: bool = False
     name = "m3"
 
     def start(self, conditional: Conditional) -> Runner:
-        return Runner(_attempt)
+        return Runner(_attempt, _Options(self.anchor))

@@ -71,11 +71,11 @@ def _attempt(_: Stateless, target: Target, phase: int) -> float:
     begin(target, count)
     for label in (donor, keeper, third):
         save(target, label)
-    log_ratio -= allocate(target, 0, merged, keeper, donor, True) + _fill(
+    log_ratio -= allocate(target, 0, merged, (keeper, donor), 1, True) + _fill(
         target, merged, count, third
     )
     log_ratio += _fill(target, 0, merged, keeper) + allocate(
-        target, merged, count, third, donor, False
+        target, merged, count, (third, donor), 1, False
     )
     for j in range(merged):
         target.proposed[j] = keeper

@@ -61,7 +61,7 @@ class Move(ABC):
     def start(self, conditional: Conditional) -> Runner:
         """Fresh state for a chain."""
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         return self.name
 
 
@@ -95,6 +95,7 @@ def run_schedule(schedule: Schedule, target: Target, sweeps: int, phase: int) ->
     )
     z, before, changes = target.z, schedule.before, schedule.changes
     copy_into(before, z)
+    last = -1
     for m in range(len(moves)):
         attempts[m] = acceptance[m] = 0.0
     for _ in range(sweeps):
@@ -103,6 +104,7 @@ def run_schedule(schedule: Schedule, target: Target, sweeps: int, phase: int) ->
             while due[m] >= 1:
                 due[m] -= 1
                 attempts[m] += 1
+                target.repeats, last = m == last, m
                 acceptance[m] += call(moves[m, 0], (moves[m, 1], target, phase))
     for m in range(len(moves)):
         acceptance[m] /= attempts[m]

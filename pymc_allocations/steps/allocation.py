@@ -1,7 +1,8 @@
 """The step for mixtures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pytensor.graph.basic import Variable
@@ -84,9 +85,9 @@ class AllocationSamplerStep(GibbsStep):
             affordable = math.ceil(_PATIENCE / sweep_cost(conditional))
             sweeps = self._sweeps or max(sweeps, min(_OVERRELAXED_RUN, affordable))
         # Each kind, with its passes over one component's sites in an attempt.
-        kinds: dict[type[Move], int] = {}
+        kinds: dict[Callable[..., Move], int] = {}
         if len(conditional.families) > len(conditional.weights):
-            kinds |= {M3: 8, MergeAndSplit: 9}
+            kinds |= {partial(M3, anchor=True): 8, MergeAndSplit: 9}
         if conditional.components.differ and conditional.components.complete:
             kinds[Labels] = 4
         budget = _SHARE * (sweep_cost(conditional) + self._draw_overhead(conditional) / sweeps)
@@ -102,7 +103,7 @@ class AllocationSamplerStep(GibbsStep):
             conditional,
             [*moves, Gibbs(overrelax=True)],
             sweeps,
-            [*searching, 0],
+            searching,
             settles_quickly=is_tiled(conditional) and not self._others(conditional),
         )
 

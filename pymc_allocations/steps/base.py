@@ -3,7 +3,6 @@
 import math
 import numbers
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,11 +13,13 @@ from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 from pytensor.graph.basic import Variable
 
+from pymc_allocations.moves.concentration import Concentration
 from pymc_allocations.moves.move import SAMPLING, SEARCHING, TUNING, Point
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Chain, Plan
 from pymc_allocations.steps.diagnosis import check_model, free_variables, require_discrete
 from pymc_allocations.steps.explanation import explain
 from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.groups import grouped
 from pymc_allocations.structure.sites import Sites, Support, read_codings
 from pymc_allocations.targets.conditional import Conditional
 
@@ -26,7 +27,7 @@ _MAX_SWEEPS = 16
 
 
 class LabelStep(BlockedStep):
-    """Updates discrete variables; those with equally many labels form one group.
+    """Updates discrete variables, one group of them after another.
 
     Subclasses say in `_plan` which moves a group gets.
     """
@@ -67,7 +68,7 @@ class LabelStep(BlockedStep):
 
         point = self._read_model(initial_point)
         # Later readings, of other data, must take over the same variables as this one.
-        self._available = self._collapsed()
+        self._available = self._taken_over()
         self.vars = [
             model.rvs_to_values[rv] for rv in self._labels + self._moving + self._available
         ]
@@ -91,7 +92,7 @@ class LabelStep(BlockedStep):
 
     def _others(self, conditional: Conditional) -> set[Variable]:
         """The variables that other steps sample."""
-        return set(self._model.free_RVs) - {*self._labels, *self._moving, *conditional.collapsed}
+        return set(self._model.free_RVs) - {*self._labels, *self._moving, *conditional.taken_over}
 
     def _draw_overhead(self, conditional: Conditional) -> float:
         """Rough nanoseconds that a draw costs apart from the moves."""
@@ -124,28 +125,26 @@ class LabelStep(BlockedStep):
         """Plan for today's data and the shapes of `point`; return the point that was used."""
         self._default_point = self._model.initial_point(0)
         point = point or self._default_point
-        graph, groups = ModelGraph(self._model, point), defaultdict(list)
-        for coding in read_codings(graph, self._labels, self._support):
-            if coding.size:
-                groups[len(coding.values)].append(coding)
-        plans = []
-        for codings in groups.values():
+        graph, plans = ModelGraph(self._model, point), []
+        for codings in grouped(graph, read_codings(graph, self._labels, self._support)):
             sites = Sites(graph, codings)
             check_model(sites, point)
             conditional = Conditional(
                 sites, point, self._available, self._compile_kwargs, self._collapse, self._moving
             )
-            plans.append(self._plan(conditional))
+            plans.append(plan := self._plan(conditional))
+            if conditional.concentrations:
+                plan.moves = [*plan.moves, Concentration()]
         self._graph, self._plans = graph, plans
         return point
 
-    def _collapsed(self) -> list[Variable]:
-        return [rv for plan in self._plans for rv in plan.conditional.collapsed]
+    def _taken_over(self) -> list[Variable]:
+        return list(dict.fromkeys(rv for plan in self._plans for rv in plan.conditional.taken_over))
 
     def _start(self, point: Point) -> list[Chain]:
         if not (self._plans and self._graph.is_current(point)):
             self._read_model(point)
-        if lost := set(self._available) - set(self._collapsed()):
+        if lost := set(self._available) - set(self._taken_over()):
             raise ValueError(
                 f"With the new data, '{lost.pop().name}' can no longer be integrated out. "
                 "Check the data, or create the step again."

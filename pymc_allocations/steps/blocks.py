@@ -24,7 +24,7 @@ _PAPERS_BLOCK = 10  # For a radius that the user chose.
 def as_radii(radius: Radius | None) -> range | None:
     if radius is None:
         return None
-    ends = [radius] * 2 if isinstance(radius, numbers.Integral) else radius
+    ends: object = [radius] * 2 if isinstance(radius, numbers.Integral) else radius
     if isinstance(radius, range):
         ends = [radius.start, radius.stop - 1] if radius.step == 1 else []
     pair = list(ends) if isinstance(ends, Sequence) else []
@@ -50,6 +50,7 @@ def plan_balls(
     def sites_within(states: int) -> int:
         return max(1, int(np.log(states + 0.5) / np.log(labels)))
 
+    groups: list[np.ndarray] | np.ndarray | None
     if blocks is None:
         rows = find_rows(conditional)
         needed = max(block_size or 1, radii[-1] if radii else 1)

@@ -24,7 +24,7 @@ class Plan:
     Attributes
     ----------
     searching
-        For some moves, the attempts per draw early in tuning, if that is more than usual.
+        For the first moves, the attempts per draw early in tuning, if that is more than usual.
     moves_jointly
         Whether the moves can cross states of probability zero.
     settles_quickly
@@ -57,10 +57,10 @@ class Chain:
         self._sweeps = [plan.sweeps] * (SEARCHING + 1)
         if plan.settles_quickly:
             self._sweeps[TUNING], self._sweeps[SEARCHING] = 1, math.ceil(plan.sweeps / 2)
-        rates = np.tile([move.weight for move in plan.moves], (SEARCHING + 1, 1))
-        if plan.searching:
-            rates[SEARCHING] = np.maximum(
-                rates[SEARCHING], np.divide(plan.searching, self._sweeps[SEARCHING])
+        rates = np.tile([float(move.weight) for move in plan.moves], (SEARCHING + 1, 1))
+        for position, attempts in enumerate(plan.searching):
+            rates[SEARCHING, position] = max(
+                rates[SEARCHING, position], attempts / self._sweeps[SEARCHING]
             )
         self._schedule = Schedule.of(self._runners, rates, plan.conditional.sites.count)
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]

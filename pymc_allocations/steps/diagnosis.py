@@ -8,6 +8,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from pymc_allocations.structure.dependence import Dependences
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.indexing import read_indexing
 from pymc_allocations.structure.ops import INDEXING, op_of
@@ -62,7 +63,7 @@ def _is_finite(sites: Sites, origin: Variable, point: Point, labels: np.ndarray)
 
 def check_model(sites: Sites, point: Point) -> None:
     """Refuse densities that are random, that index out of range, or that bad data spoil."""
-    facts = sites.facts
+    facts, dependences = sites.facts, Dependences(sites)
     for origin, density in sites.densities.items():
         if not sites.touches(density):
             continue
@@ -71,7 +72,7 @@ def check_model(sites: Sites, point: Point) -> None:
                 f"The log density of '{origin.name}' is itself random (a Minibatch or a "
                 f"Simulator), so {sites.names} has no exact conditional."
             )
-        _check_indices(sites, origin)
+        _check_indices(sites, dependences, origin)
         # A model may mask such entries itself, and then its density is finite.
         spoilt = next(_non_finite_data(sites, origin), None)
         if spoilt and not any(
@@ -81,7 +82,7 @@ def check_model(sites: Sites, point: Point) -> None:
             raise ValueError(f"{spoilt} hold NaN or infinite values. Drop or mask those rows.")
 
 
-def _check_indices(sites: Sites, origin: Variable) -> None:
+def _check_indices(sites: Sites, dependences: Dependences, origin: Variable) -> None:
     """Catch a label that can run past the end of an array that it indexes directly."""
     facts = sites.facts
 
@@ -92,7 +93,7 @@ def _check_indices(sites: Sites, origin: Variable) -> None:
             return
         for position, axis in indexing.axes.items():
             index, length = indexing.entries[position], indexing.shape[axis]
-            if facts.inputs(index) == {sites.labels} and len(sites.codings) == 1:
+            if facts.inputs(index) == {sites.labels} and dependences(index).widest <= 1:
                 for label in (0, sites.label_count - 1):
                     labels = {sites.labels: np.full(sites.count, label)}
                     reached = np.asarray(facts.evaluate(index, labels))

@@ -21,7 +21,9 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
             f"{step} on {sites.names}: {sites.count:,} sites, {sites.label_count:,} labels"
         )
         lines += [f"  {term.describe()}" for term in plan.conditional.terms]
-        moves = ", ".join(f"{move.describe()} x {move.weight:.2g}" for move in plan.moves)
+        moves = ", ".join(
+            f"{move.describe(plan.conditional)} x {move.weight:.2g}" for move in plan.moves
+        )
         lines.append(f"  {plan.sweeps} sweep{'s' * (plan.sweeps > 1)} a draw, each of: {moves}")
         lines += [f"  Faster: {hint}" for hint in _hints(plan, others)]
     if others:

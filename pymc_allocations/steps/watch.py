@@ -13,12 +13,13 @@ from pymc_allocations.targets.interface import Target
 _PROBED_SITES, _PROBED_PAIRS = 2000, 200
 # A change that would have been made this often is not missing by chance.
 _EXPECTED_CHANGES = 25
-_PINNED = -1.0
+# Restlessness of a site that coupled terms hold in place, and of one with a single possible label.
+_PINNED, _FORCED = -1.0, -2.0
 
 
 @kernel
 def _restlessness(target: Target, site: int) -> float:
-    """The conditional probability of another label; `_PINNED` if only coupled terms forbid all."""
+    """The conditional probability of another label, unless all others are impossible."""
     current, weights = target.z[site], target.weights
     take_out(target, site)
     allowed, free = 0, 0
@@ -27,7 +28,9 @@ def _restlessness(target: Target, site: int) -> float:
         free += possible(weights[label])
     put_back(target, site, current)
     total = exponentiate(weights)
-    return _PINNED if free == 1 < allowed else 1 - weights[current] / total
+    if free > 1:
+        return 1 - weights[current] / total
+    return _PINNED if allowed > 1 else _FORCED
 
 
 @kernel
@@ -65,7 +68,7 @@ def find_trouble(
             f"the chosen moves are never accepted. {advice} Add the 'gibbs' move."
         )
     advice += " Use moves that change several sites at once, such as HammingBallStep's."
-    if frozen and len(pinned) and restlessness.max() <= 0 and not moves_jointly:
+    if frozen and len(pinned) and np.all(restlessness < 0) and not moves_jointly:
         return (
             f"The labels of {sites.names} could not move: every change of a single site has "
             f"probability zero. {advice}"

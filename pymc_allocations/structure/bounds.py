@@ -114,7 +114,7 @@ class Bounds:
         else:
             low, high = self._derive(variable) if variable.owner else self._of_input(variable)
         floor, ceiling = (0.0, 1.0) if variable.dtype == "bool" else ANYTHING
-        return np.fmax(low, floor), np.fmin(high, ceiling)
+        return np.fmin(np.fmax(low, floor), ceiling), np.fmin(high, ceiling)
 
     def _derive(self, variable: Variable) -> Interval:
         operands = [self._known[need] for need in self._needs(variable)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -36,7 +36,14 @@ class Components:
 def find_components(sites: Sites) -> Components:
     """Trace every axis that a label indexes back to the model's variables."""
     facts, found = sites.facts, Components()
-    variables = {ops.bare(sites.values[rv]): rv for rv in sites.graph.inputs}
+    by_input = {frozenset([tensor]): rv for rv, tensor in sites.graph.inputs.items()}
+
+    def free_variable(tensor: Variable) -> Variable | None:
+        """Each density undoes the transforms for itself, so compare the computations."""
+        rv = by_input.get(facts.inputs(tensor))
+        same = rv is not None and equal_computations([tensor], [ops.bare(sites.values[rv])])
+        return rv if same else None
+
     pending: list[tuple[Variable, int]] = []
     own = {sites.values[coding.rv] for coding in sites.codings}
     for variable in ancestors(sites.densities.values(), blockers=own):
@@ -57,7 +64,7 @@ def find_components(sites: Sites) -> Components:
         op, operands = ops.op_of(variable), facts.operands(variable)
         if facts.fixed(variable):
             found.differ |= compact(facts.value(variable)).shape[axis] > 1
-        elif (rv := variables.get(variable)) is not None:
+        elif (rv := free_variable(variable)) is not None:
             found.complete &= found.axes.setdefault(rv, axis) == axis
             draw = ops.bare(sites.draws[rv])
             op = ops.op_of(draw)

@@ -154,8 +154,8 @@ class Dependences:
             return self._blockwise(variable, touched)
         if isinstance(op, ops.SCATTERING):
             return self._scattered(variable, touched)
-        if moved := ops.moved_inputs(node):
-            if all(x in moved or self._facts.fixed(x) for x in node.inputs):
+        if ops.moved_inputs(node):
+            if all(map(self._facts.fixed, ops.steering_inputs(node))):
                 return self._moved(variable, touched)
             if isinstance(op, ops.INDEXING):
                 return self._looked_up(variable)

@@ -14,7 +14,9 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
 from pytensor.scalar import basic as scalar
 from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_allocations.structure.bounds import ANYTHING, Bounds, Interval
 from pymc_allocations.structure.facts import Facts
@@ -37,6 +39,17 @@ def conjuncts(condition: Variable) -> Iterator[Variable]:
         yield from conjuncts(condition.owner.inputs[0])
     else:
         yield condition
+
+
+def _untransposed(draw: Variable) -> Variable:
+    """Move a transposition of a scalar distribution, as `pymc.dims` makes, onto its parameters."""
+    outer = op_of(bare(draw))
+    if isinstance(outer, DimShuffle) and outer.is_transpose:
+        node = bare(bare(draw).owner.inputs[0]).owner
+        if node and isinstance(node.op, RandomVariable) and not any(node.op.ndims_params):
+            parameters = [x.dimshuffle(outer.new_order) for x in node.op.dist_params(node)]
+            return node.op.make_node(node.inputs[0], None, *parameters).outputs[-1]
+    return draw
 
 
 def _has_dims(variable: Variable) -> bool:
@@ -83,7 +96,7 @@ class ModelGraph:
         graphs = self._lower(
             model.replace_rvs_by_values(draws + rvs) + model.logp(scored, sum=False)
         )
-        self.draws = dict(zip(rvs, graphs, strict=False))
+        self.draws = dict(zip(rvs, map(_untransposed, graphs), strict=False))
         self.values = dict(zip(rvs, graphs[len(rvs) :], strict=False))
         densities = substitute(graphs[2 * len(rvs) :], {}, self._check_to_switch)
         self.densities = dict(zip(scored, densities, strict=True))

@@ -197,6 +197,8 @@ class MonomialReader:
             return (
                 self._computed(parts[:1], [core], lambda x: pt.neq(x, 0).astype("int8")) * parts[1]
             )
+        if isinstance(op, scalar.Switch) and (chosen := self._chosen(parts, core)):
+            return chosen
         if isinstance(op, scalar.TrueDiv):
             return parts[0] * parts[1] ** -1
         power = _POWERS.get(type(op))
@@ -222,6 +224,19 @@ class MonomialReader:
             [core],
             variable.owner.op if power is None else lambda x: x ** np.float64(power),
         )
+
+    def _chosen(self, parts: Sequence[Monomial], core: int) -> Monomial | None:
+        """A switch by the label between entries of one source."""
+        site, (_, (condition, *branches)) = common_site(parts), align(parts)
+        factors = [x for branch in branches for x in branch.factors]
+        alike = (
+            all(len(x.factors) == 1 for x in branches)
+            and len({(x.source, x.power) for x in factors}) == 1
+        )
+        if core or not alike or not self._facts.fixed(taken := self.tabulate(condition)):
+            return None
+        table = np.where(self._facts.value(taken), factors[0].table, factors[1].table)
+        return Monomial((replace(factors[0], table=table),), site)
 
     def _is_zero(self, variable: Variable) -> bool:
         return self._facts.fixed(variable) and not np.any(self._facts.value(variable))

@@ -76,6 +76,13 @@ def moved_inputs(node: Apply) -> Sequence[Variable]:
     return ()
 
 
+def steering_inputs(node: Apply) -> Sequence[Variable]:
+    """The other inputs of such an Op: indices, shapes and axes."""
+    if isinstance(node.op, JOINING):
+        return node.inputs[: len(node.inputs) - len(moved_inputs(node))]
+    return node.inputs[1:]
+
+
 def is_product(op: Any) -> bool:
     """Whether an Op is a matrix product."""
     return isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot)

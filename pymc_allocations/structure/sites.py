@@ -12,7 +12,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_allocations.structure.bounds import hull
 from pymc_allocations.structure.graph import ModelGraph, Point
-from pymc_allocations.structure.ops import is_product, op_of
+from pymc_allocations.structure.one_hot import as_indexing
 from pymc_allocations.structure.support import is_selection_matrix, support_bounds
 from pymc_allocations.structure.traversal import substitute
 
@@ -157,10 +157,9 @@ class Sites:
         parts = [self.labels[span] for span in spans] if len(ends) > 1 else [self.labels]
         pairs = list(zip(codings, parts, strict=True))
         replacements = {coding.input: coding.expression(part) for coding, part in pairs}
-        self._one_hot = {replacements[coding.input] for coding in codings if coding.one_hot}
         tables = (graph.densities, graph.draws, graph.values)
         graphs = [x for table in tables for x in table.values()]
-        rebuilt = iter(substitute(graphs, replacements, self._selection_as_indexing))
+        rebuilt = iter(substitute(graphs, replacements, lambda x: as_indexing(x, self.facts)))
         self.densities, self.draws, self.values = (
             {variable: next(rebuilt) for variable in table} for table in tables
         )
@@ -199,11 +198,3 @@ class Sites:
         coding, span = next(pair for pair in self.parts if site < pair[1].stop)
         index = ", ".join(map(str, np.unravel_index(site - span.start, coding.shape)))
         return f"{coding.rv.name}[{index}]" if index else coding.rv.name
-
-    def _selection_as_indexing(self, variable: Variable) -> Variable | None:
-        """Read `S @ mu` as `mu[z]`."""
-        if is_product(op_of(variable)):
-            selection, table = variable.owner.inputs
-            if selection in self._one_hot and selection.ndim == 2 and table.ndim <= 2:
-                return table[selection.owner.inputs[1]].astype(variable.dtype)
-        return None

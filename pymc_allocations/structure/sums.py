@@ -57,7 +57,7 @@ class SumReader:
             if not self._has_shapes(variable):
                 raise Unreadable
             moved, same = ops.moved_inputs(variable.owner), ops.unchanged_input(variable)
-            others = [x for x in variable.owner.inputs if x not in moved]
+            others = ops.steering_inputs(variable.owner)
             if same is not None or (same := self.respelled(variable)) is not None:
                 variable = same
             elif len(moved) == 1 and all(map(self._facts.fixed, others)):

@@ -85,8 +85,8 @@ def _parts(tensor: Variable, sites: Sites, dependences: Dependences) -> list[_Pa
                 is_barrier = [x.owner.inputs[0] for x in barriers] == operands[:1]
                 if sites.touches(allowed) or not is_barrier:
                     return [broadcast(allowed), *((barrier, None) for barrier in barriers)]
-    # Terms that are local already are cheaper whole.
-    if dependences(tensor).widest <= 1:
+    # Local terms are cheaper whole. Booleans add as "or", and short integers wrap.
+    if dependences(tensor).widest <= 1 or not tensor.dtype.startswith(("float", "int64")):
         return None
     if isinstance(elementwise, scalar.Add):
         return [broadcast(operand) for operand in operands]

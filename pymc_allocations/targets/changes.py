@@ -68,7 +68,6 @@ def relabel(target: Target, site: int, label: int) -> None:
 @helper
 def recount(target: Target) -> None:
     """Rebuild all statistics from `z`."""
-    target.drawn = 0
     for label in range(target.label_count):
         clear(target, label)
     for start in range(0, len(target.z), TILE):
@@ -107,7 +106,6 @@ def sweep_sites(target: Target) -> None:
 @helper
 def begin(target: Target, count: int) -> None:
     """Note the labels of `target.sites[:count]`, and save the components that they are in."""
-    target.drawn = 0
     for j in range(count):
         target.previous[j] = target.z[target.sites[j]]
         save(target, target.previous[j])

@@ -107,6 +107,8 @@ class CollapsedTerm(Term):
         if self._is_fixed:
             self._set_prior(list(map(sites.facts.value, self._hyperparameters)))
         self._compile_kwargs = compile_kwargs
+        shapes = map(sites.facts.inputs, self._hyperparameters[: family.shape_count])
+        self.random_shapes = frozenset().union(*shapes)
 
     @cached_property
     def _evaluate(self) -> Callable[[Point], list[np.ndarray]]:
@@ -115,6 +117,11 @@ class CollapsedTerm(Term):
     def refresh(self, point: Point) -> None:
         if not self._is_fixed:
             self._set_prior(self._evaluate(point))
+
+    def log_marginal(self, point: Point) -> float:
+        """Of the current statistics under the hyperparameters at `point`, less a constant."""
+        prior = self.family.prepare(*(np.asarray(x, float) for x in self._evaluate(point)))
+        return self.family.log_marginal(prior.transpose(1, 0, 2), self.state.stats)
 
     def record(self, point: dict[str, np.ndarray]) -> None:
         for name, dtype, index, finish in self._outputs:

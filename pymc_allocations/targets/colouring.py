@@ -49,7 +49,7 @@ def colourings(
     There are as many colours as the largest scope has sites. One colouring serves a chain or a
     grid, and about log2(sites) serve all pairs. None if it takes more than `limit`.
     """
-    remaining, found = np.arange(len(scopes)), []
+    remaining, found = np.arange(len(scopes)), list[tuple[np.ndarray, np.ndarray]]()
     while len(remaining):
         if len(found) >= limit:
             return None

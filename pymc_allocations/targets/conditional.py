@@ -28,6 +28,8 @@ from pymc_allocations.targets.interface import COUPLING, Target, Term
 from pymc_allocations.targets.regression import RegressionTerm
 from pymc_allocations.targets.rows import RowsTerm
 
+MAX_CONCENTRATIONS = 100
+
 
 class Conditional:
     """The terms that touch `sites`, with as many of `available` integrated out as is provable.
@@ -74,6 +76,11 @@ class Conditional:
         self.terms += coupled_terms(sums, coupled, compile_kwargs)
 
         self.collapsed = [rv for term in self.terms for rv in term.collapsed]
+        shapes = frozenset().union(*(term.random_shapes for term in self.families))
+        inputs = {rv: x for rv, x in sites.graph.inputs.items() if x in shapes and rv in available}
+        few = sum(sites.facts.size(x) or 0 for x in inputs.values()) <= MAX_CONCENTRATIONS
+        self.concentrations = list(inputs) if few else []
+        self.taken_over = self.collapsed + self.concentrations
         self.coupled = [term for term in self.terms if COUPLING in term.kernels]
         self.is_coupled = bool(self.coupled)
         self.cost = sum(term.cost for term in self.terms)
@@ -88,9 +95,20 @@ class Conditional:
     @cached_property
     def joint_density(self) -> Callable[[Point], float]:
         """The whole model's log density at a point."""
+        return self._sum_of(self.sites.graph.densities.values())
+
+    @cached_property
+    def density_of_concentrations(self) -> Callable[[Point], float]:
+        """All that depends on the `concentrations`, but for the priors that are integrated out."""
         graph = self.sites.graph
-        total = pt.add(0.0, *(density.sum() for density in graph.densities.values()))
-        evaluate = graph.function([total], self.compile_kwargs)
+        inputs = {graph.inputs[rv] for rv in self.concentrations}
+        priors = {rv for term in self.families if term.random_shapes for rv in term.collapsed}
+        others = (x for rv, x in graph.densities.items() if rv not in priors)
+        return self._sum_of([x for x in others if inputs & graph.facts.inputs(x)])
+
+    def _sum_of(self, densities: Collection[Variable]) -> Callable[[Point], float]:
+        total = pt.add(0.0, *(density.sum() for density in densities))
+        evaluate = self.sites.graph.function([total], self.compile_kwargs)
         return lambda point: float(evaluate(point)[0])
 
     def target(self, rng: np.random.Generator, without: Sequence[Term] = ()) -> Target:

@@ -99,7 +99,7 @@ class Target(State):
     z: Ints
     label_count: int
     rng: Generator
-    drawn: int  # 1 while the labels and the terms' last draws are one joint sample
+    repeats: int  # 1 if the last attempt in this draw was of the same move as this one
     calls: Ints2  # kernel and state addresses, by operation
     first_call: Ints  # where each operation's calls begin
     concentration: Floats  # of the weights if they are integrated out, else ones
@@ -125,7 +125,7 @@ class Target(State):
             z=aligned_zeros(site_count).view(np.int64),
             label_count=label_count,
             rng=rng,
-            drawn=0,
+            repeats=0,
             calls=np.array([entry for op in calls for entry in op], np.int64).reshape(-1, 2),
             first_call=np.cumsum([0, *map(len, calls)]),
             concentration=np.ones(label_count),

@@ -52,7 +52,7 @@ def as_rows(conditional: Conditional, matrix: np.ndarray) -> Rows | None:
             spans = np.maximum.reduceat(rows, starts) - np.minimum.reduceat(rows, starts)
             if spans.max(initial=0) > (term is pair_term(conditional)):
                 return None
-            is_chain, is_joined = is_chain or spans.any(), is_joined or not spans.all()
+            is_chain, is_joined = is_chain or bool(spans.any()), is_joined or not spans.all()
     return Rows(matrix, bool(is_chain), bool(is_joined))
 
 
@@ -111,7 +111,7 @@ def cliques(conditional: Conditional, largest: int) -> np.ndarray:
 
 def _similar_pairs(conditional: Conditional) -> list[tuple[int, int]]:
     """Each site with the one whose data are most like its own, the most alike first."""
-    count, found = conditional.sites.count, []
+    count, found = conditional.sites.count, list[tuple[float, int, int]]()
     for term in conditional.coupled if count <= _MAX_COMPARED else ():
         if (design := term.design()) is None:
             continue

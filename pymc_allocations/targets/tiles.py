@@ -102,4 +102,3 @@ def sweep_tiles(target: Target, reflect: int) -> None:
         else:
             _choose(tile, chosen, seed, start, reflect)
         each(target, TALLY, (start, chosen))
-    target.drawn = 1

@@ -1,0 +1,35 @@
+"""Divide a step's variables into groups that share one vector of labels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.sites import Coding
+
+
+def grouped(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]:
+    """Variables with equally many labels go together, and so do those that share a Potential.
+
+    A Potential may be a constraint, which only a joint target can satisfy, cross or report.
+    """
+    counts = {coding: len(coding.values) for coding in codings if coding.size}
+    for potential in graph.model.potentials:
+        inputs = graph.facts.inputs(graph.densities[potential])
+        linked = {count for x, count in counts.items() if x.input in inputs and not x.one_hot}
+        counts = {x: max(linked) if n in linked and not x.one_hot else n for x, n in counts.items()}
+    groups = defaultdict(list)
+    for coding, count in counts.items():
+        groups[count].append(_padded(coding, count))
+    return list(groups.values())
+
+
+def _padded(coding: Coding, count: int) -> Coding:
+    """The same coding among `count` labels, of which the extra ones are out of bounds."""
+    if count == len(coding.values):
+        return coding
+    extra = coding.values[-1] + 1 + np.arange(count - len(coding.values))
+    own = np.broadcast_to(coding.count, coding.size).copy()
+    return replace(coding, values=np.append(coding.values, extra), count=own)
