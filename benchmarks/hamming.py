@@ -12,14 +12,16 @@ from benchmarks.measure import figure, print_header, print_row
 from benchmarks.workloads import Workload, factorial_hmm
 
 CLONES, DEPTH, ERROR = 6, 800, 0.001
+SECONDS = 10  # for each chain on the factorial HMM
+EACH = 5  # mutations at each of the three frequencies
 
 
 def tumour(seed: int) -> None:
     """Clones of weights 0.3, 0.3, 0.4 in a line give the same reads as 0.6, 0.3, 0.1 branched."""
-    frequency = np.repeat([0.5, 0.3, 0.15], 3)
+    frequency = np.repeat([0.5, 0.3, 0.15], EACH)
     reads = np.random.default_rng(seed).binomial(DEPTH, frequency)
     start = np.zeros((len(reads), CLONES), int)
-    start[:, :3] = np.repeat([[1, 1, 1], [1, 1, 0], [1, 0, 0]], 3, axis=0)
+    start[:, :3] = np.repeat([[1, 1, 1], [1, 1, 0], [1, 0, 0]], EACH, axis=0)
     with pm.Model() as model:
         size = pm.Gamma("size", 1 / CLONES, 1, shape=CLONES, initval=[0.3, 0.3, 0.4, *[1e-3] * 3])
         w = pm.Deterministic("w", size / size.sum())
@@ -29,20 +31,24 @@ def tumour(seed: int) -> None:
         phi = z @ w / 2
         pm.Binomial("reads", DEPTH, (1 - ERROR) * phi + ERROR * (1 - phi), observed=reads)
 
-    print_header("tumour, from the linear tree", "linear", "branched", "switches", "CPU s")
+    print_header(
+        "tumour, from the linear tree", "linear", "branched", "switches in each chain", "CPU s"
+    )
     for name, make_step in {
         "Gibbs and NUTS": lambda _: pa.GibbsStep(z),
         "ball of radius 2, weights jointly": lambda _: pa.HammingBallStep([z, size], radius=2),
     }.items():
         posterior, _, seconds = ours.timed_sample(
-            model, make_step, draws=2000, tune=300, chains=1, random_seed=seed
+            model, make_step, draws=2000, tune=300, chains=4, random_seed=seed
         )
         # In the linear tree, the clones with the last mutations also carry the middle ones.
-        labels, weights = posterior["z"].values[0], posterior["w"].values[0]
-        nested = (labels[:, 3:6].mean(1) * labels[:, 6:].mean(1) * weights).sum(-1) / 0.3
-        tree = np.sign(nested - 0.5)[abs(nested - 0.5) > 0.35]
-        shares = (f"{np.sum(tree == side) / len(nested):.0%}" for side in (1, -1))
-        print_row(name, *shares, np.count_nonzero(np.diff(tree)), f"{seconds:.0f}")
+        labels, weights = posterior["z"].values, posterior["w"].values
+        middle, last = labels[:, :, EACH : 2 * EACH].mean(2), labels[:, :, 2 * EACH :].mean(2)
+        nested = (middle * last * weights).sum(-1) / 0.3
+        tree = np.sign(nested - 0.5) * (abs(nested - 0.5) > 0.35)  # 0 for a blend of both
+        switches = [int(np.count_nonzero(np.diff(chain[chain != 0]))) for chain in tree]
+        shares = (f"{np.mean(tree == side):.0%}" for side in (1, -1))
+        print_row(name, *shares, switches, f"{seconds:.0f}")
 
 
 def duplicates(seed: int) -> None:
@@ -81,12 +87,18 @@ def chains(seed: int) -> None:
         for size in (2, 4, 8)
     }
     options |= {"ball of radius 2 on all 16": {"radius": 2}, "ball, default": {}}
-    print_header("factorial HMM, 16 chains", "ESS/s", "R-hat")
+    print_header("factorial HMM, 16 chains", "ESS/s", "ESS", "R-hat")
     for name, chosen in options.items():
-        result = ours.run(
-            workload, ours.step_on_z("HammingBallStep", **chosen), 0, seed, draws=500, tune=200
+        make_step = ours.step_on_z("HammingBallStep", **chosen)
+        pilot = ours.timed_sample(workload.model, make_step, draws=30, tune=20, chains=1)[2] / 50
+        draws = round(SECONDS / pilot / 1.2)
+        result = ours.run(workload, make_step, 0, seed, draws=draws, tune=draws // 5)
+        print_row(
+            name,
+            figure(result.rate, result.reliable),
+            f"{result.ess:.0f}",
+            f"{result.r_hat or np.inf:.2f}",
         )
-        print_row(name, figure(result.rate, result.reliable), f"{result.r_hat or np.inf:.2f}")
 
 
 EXPERIMENTS = {function.__name__: function for function in (tumour, duplicates, chains)}

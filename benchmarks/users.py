@@ -82,7 +82,8 @@ def main() -> None:
             "yes" * general,
         )
     print(
-        f"\nSmallest ratio {min(ratios):.3g} (target 10), median {np.median(ratios):.3g} (target 100)"
+        f"\nSmallest ratio {min(ratios):.3g} (target 10), "
+        f"median {np.median(ratios):.3g} (target 100)"
     )
 
 

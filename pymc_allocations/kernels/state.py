@@ -134,7 +134,10 @@ def _read(context: Any, builder: Any, pointer: _Pointer, address: Any, field: st
     kind, offset = pointer.fields[field], pointer.offset(field)
 
     def word(position: int, held: Any = cgutils.intp_t) -> Any:
-        return builder.load(_slot(builder, address, offset + position, held))
+        loaded = builder.load(_slot(builder, address, offset + position, held))
+        if not isinstance(kind, types.Number):  # Never assigned, so it need not be read again.
+            loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return loaded
 
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder)

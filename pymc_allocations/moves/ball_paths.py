@@ -19,38 +19,50 @@ from pymc_allocations.kernels.numerics import (
     exponentiate,
     fill,
     largest,
-    possible,
     shuffle_front,
 )
 from pymc_allocations.kernels.state import Floats, Floats2, Floats3, Ints, Ints2, State
 from pymc_allocations.moves.balls import Balls, ball_size, draw_ball, label_in
 from pymc_allocations.moves.move import Runner
-from pymc_allocations.targets.changes import recount
+from pymc_allocations.targets.changes import recount, relabel
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.factors import Factors
-from pymc_allocations.targets.interface import COUPLING, DRAW, RELABEL, TILE, Target, each, total
+from pymc_allocations.targets.interface import (
+    CANDIDATES,
+    COUPLING,
+    DRAW,
+    RELABEL,
+    TILE,
+    Target,
+    each,
+    is_coupled,
+    total,
+)
 from pymc_allocations.targets.layout import Rows, pair_term
 from pymc_allocations.targets.tiles import score_run
 
 # A link's entry is table[START + own label * STRIDE + other label * OTHER_STRIDE].
 START, STRIDE, OTHER_STRIDE, PLACE, OTHER_PLACE = range(5)
 _UNDERFLOW = 1e-200
+_NEGLIGIBLE = 45.0  # A share of exp(-45) is lost in rounding the total, and is never drawn.
 
 
 class Paths(State):
     balls: Balls
     pairs: Factors
-    others: Target  # only for its calls: the remaining coupled terms
+    others: Target  # only for its calls: the coupled terms to score one candidate at a time
     rows: Ints2
     columns: Ints  # in the order of this sweep
     block_size: int
     width: int  # of this pass
     blocks: Ints2  # by step, the sites of this pass
     centres: Ints2
-    tables: Ints2  # by step, the first row and the size of its ball's table
+    tables: Ints2  # by step, the first row and the size of its ball's table, and how many are kept
     where: Ints2  # by site, its step (-1 if not in this pass) and its place in the block
     scores: Floats2  # by site and label, of the separable terms
-    forward: Floats2  # by step and candidate, in logarithms
+    kept: Ints2  # by step, the rows of the balls' table that are not negligible
+    forward: Floats2  # by step, the log weight of each of those candidates
+    candidates: Ints2  # by place, the labels of all of one block's candidates, then its own
     own: Floats2  # by place and label, all that involves no other site of the pass
     links: Ints2  # to the previous block; from the end backwards, within this block
     previous: Ints2  # by place, the labels of the previous block's candidates
@@ -65,7 +77,8 @@ class Paths(State):
         pairs = term.state if term else Factors.none(sites.count)
         balls = Balls.of({block_size, columns % block_size or block_size}, radii, labels)
         most, degree = int(balls.sizes.max()), int(np.diff(pairs.first_factor).max())
-        left_out = [x for x in conditional.terms if x is term or x not in conditional.coupled]
+        slow = [x for x in conditional.coupled if x is not term and CANDIDATES not in x.kernels]
+        left_out = [x for x in conditional.terms if x not in slow]
 
         def integers(*shape: int) -> np.ndarray:
             return np.zeros(shape, np.int64)
@@ -80,9 +93,11 @@ class Paths(State):
             width=0,
             blocks=integers(steps, block_size),
             centres=integers(steps, block_size),
-            tables=integers(steps, 2),
+            tables=integers(steps, 3),
             where=integers(sites.count, 2) - 1,
             scores=np.zeros((sites.count, labels)),
+            kept=integers(steps, most),
+            candidates=integers(block_size, most + 1),
             forward=np.zeros((steps, most)),
             own=np.zeros((block_size, labels)),
             links=integers(block_size * degree, 5),
@@ -120,10 +135,23 @@ def _draw_balls(paths: Paths, target: Target, columns: Ints) -> None:
         paths.tables[step, 0], paths.tables[step, 1] = first, size
 
 
+@inlined
+def _smallest(values: Floats) -> float:
+    least = values[0]
+    for value in values:
+        least = min(least, value)
+    return least
+
+
 @helper
-def _sort_factors(paths: Paths, z: Ints, step: int) -> tuple[int, int]:
-    """Fill `own`, `links` and `previous`. Returns the numbers of links back and within."""
+def _sort_factors(paths: Paths, z: Ints, step: int) -> tuple[int, int, float]:
+    """Fill `own`, `links` and `previous`.
+
+    Returns the numbers of links back and within, and the most that the links to both neighbouring
+    blocks can favour one candidate over another.
+    """
     pairs, links, own, back, within = paths.pairs, paths.links, paths.own, 0, 0
+    leeway = 0.0
     for place in range(paths.width):
         site = paths.blocks[step, place]
         copy_into(own[place], paths.scores[site])
@@ -136,6 +164,9 @@ def _sort_factors(paths: Paths, z: Ints, step: int) -> tuple[int, int]:
                 for label in range(own.shape[1]):
                     own[place, label] += pairs.table[start + label * stride]
                 continue
+            if paths.where[other, 0] != step:
+                entries = pairs.table[start : start + pairs.size]
+                leeway += largest(entries) - _smallest(entries)
             if paths.where[other, 0] == step - 1:
                 row, back = back, back + 1
             elif paths.where[other, 0] == step and paths.where[other, 1] < place:
@@ -149,58 +180,63 @@ def _sort_factors(paths: Paths, z: Ints, step: int) -> tuple[int, int]:
             )
             links[row, PLACE], links[row, OTHER_PLACE] = place, paths.where[other, 1]
     for place in range(paths.width if back else 0):
-        first, centre, previous = (
-            paths.tables[step - 1, 0],
-            paths.centres[step - 1, place],
-            paths.previous[place],
-        )
-        for candidate in range(paths.tables[step - 1, 1]):
-            previous[candidate] = label_in(paths.balls, first + candidate, place, centre)
-    return back, within
+        for origin in range(paths.tables[step - 1, 2]):
+            paths.previous[place, origin] = _label(paths, step - 1, origin, place)
+    return back, within, leeway
 
 
 @inlined
 def _label(paths: Paths, step: int, candidate: int, place: int) -> int:
-    return label_in(
-        paths.balls, paths.tables[step, 0] + candidate, place, paths.centres[step, place]
-    )
-
-
-@inlined
-def _set_block(paths: Paths, z: Ints, block: Ints, place: int, label: int) -> None:
-    if z[block[place]] != label:
-        each(paths.others, RELABEL, (z, block[place], label))
-        z[block[place]] = label
+    return label_in(paths.balls, paths.kept[step, candidate], place, paths.centres[step, place])
 
 
 @helper
 def _score_candidates(paths: Paths, target: Target, step: int, within: int) -> None:
-    """Start `forward[step]` with all that does not involve another block."""
-    z, block, links = target.z, paths.blocks[step, : paths.width], paths.links
-    own, table, forward = paths.own, paths.pairs.table, paths.forward[step]
-    balls, first, centres = paths.balls, paths.tables[step, 0], paths.centres[step]
+    """Put in `weights` all that does not involve another block."""
+    z, block, labels = target.z, paths.blocks[step, : paths.width], paths.candidates
+    first, weights = paths.tables[step, 0], paths.weights[: paths.tables[step, 1]]
+    balls, table = paths.balls, paths.pairs.table
+    fill(weights, 0.0)
     for place in range(len(block)):
-        target.previous[place] = z[block[place]]
-    for candidate in range(paths.tables[step, 1]):
-        log_weight = 0.0
-        for place in range(len(block)):
-            label = label_in(balls, first + candidate, place, centres[place])
-            _set_block(paths, z, block, place, label)
-            log_weight += own[place, label]
-        for row in range(len(links) - within, len(links)):
-            position = links[row, START] + z[block[links[row, PLACE]]] * links[row, STRIDE]
-            log_weight += table[
-                position + z[block[links[row, OTHER_PLACE]]] * links[row, OTHER_STRIDE]
+        row, own, centre = labels[place], paths.own[place], paths.centres[step, place]
+        for candidate in range(len(weights)):
+            label = label_in(balls, first + candidate, place, centre)
+            row[candidate] = label
+            weights[candidate] += own[np.uint64(label)]
+        row[len(weights)] = z[block[place]]
+    for link in paths.links[len(paths.links) - within :]:
+        these, those = labels[link[PLACE]], labels[link[OTHER_PLACE]]
+        for j in range(len(weights)):
+            weights[j] += table[
+                link[START] + these[j] * link[STRIDE] + those[j] * link[OTHER_STRIDE]
             ]
-        forward[candidate] = log_weight + total(paths.others, COUPLING, (z, block))
-    for place in range(len(block)):
-        _set_block(paths, z, block, place, target.previous[place])
+    each(target, CANDIDATES, (z, block, labels, weights))
+    for candidate in range(len(weights) + 1 if is_coupled(paths.others) else 0):
+        for place in range(len(block)):
+            site, label = block[place], labels[place, candidate]
+            if z[site] != label:
+                each(paths.others, RELABEL, (z, site, label))
+                z[site] = label
+        if candidate < len(weights):
+            weights[candidate] += total(paths.others, COUPLING, (z, block))
+
+
+@helper
+def _keep_candidates(paths: Paths, step: int, leeway: float) -> None:
+    """Start `forward[step]`, without the candidates that no neighbours could make probable."""
+    first, weights, count = paths.tables[step, 0], paths.weights[: paths.tables[step, 1]], 0
+    least = max(largest(weights) - leeway - _NEGLIGIBLE, 0.5 * IMPOSSIBLE)
+    kept, forward = paths.kept[step], paths.forward[step]
+    for candidate in range(len(weights)):
+        kept[count], forward[count] = first + candidate, weights[candidate]
+        count += weights[candidate] >= least
+    paths.tables[step, 2] = max(count, 1)
 
 
 @helper
 def _weigh_origins(paths: Paths, step: int, candidate: int, back: int) -> None:
     """Put in `weights` the log weight of reaching a candidate from each previous one."""
-    weights, table = paths.weights[: paths.tables[step - 1, 1]], paths.pairs.table
+    weights, table = paths.weights[: paths.tables[step - 1, 2]], paths.pairs.table
     copy_into(weights, paths.forward[step - 1, : len(weights)])
     for link in paths.links[:back]:
         start = link[START] + _label(paths, step, candidate, link[PLACE]) * link[STRIDE]
@@ -240,15 +276,15 @@ def _multiply(result: Floats, a: Floats, b: Floats) -> None:
 @helper
 def _advance(paths: Paths, step: int, back: int) -> None:
     """Add to `forward[step]` the log weight of all paths that lead to each candidate."""
-    count, last, offsets = paths.tables[step - 1, 1], paths.width - 1, paths.balls.offsets
-    first, forward, before = paths.tables[step, 0], paths.forward[step], paths.forward[step - 1]
+    count, last, offsets = paths.tables[step - 1, 2], paths.width - 1, paths.balls.offsets
+    kept, forward, before = paths.kept[step], paths.forward[step], paths.forward[step - 1]
     log_scale, products, reach = _tabulate_reach(paths, count, back), paths.products, paths.reach
     start = products[0]
     for origin in range(count):
         start[origin] = exp_below_one(before[origin])
-    for candidate in range(paths.tables[step, 1]):
-        place, row = 0, first + candidate
-        while candidate and offsets[row, place] == offsets[row - 1, place]:
+    for candidate in range(paths.tables[step, 2]):
+        place = 0
+        while candidate and offsets[kept[candidate], place] == offsets[kept[candidate - 1], place]:
             place += 1
         for later in range(place, last):
             factor = reach[later, _label(paths, step, candidate, later)]
@@ -256,7 +292,7 @@ def _advance(paths: Paths, step: int, back: int) -> None:
         weight = dot(products[last, :count], reach[last, _label(paths, step, candidate, last)])
         if weight > _UNDERFLOW:
             forward[candidate] += math.log(weight) + log_scale
-        elif possible(forward[candidate]):
+        else:
             _weigh_origins(paths, step, candidate, back)
             top = largest(paths.weights[:count])
             forward[candidate] += top + math.log(exponentiate(paths.weights[:count]))
@@ -267,17 +303,18 @@ def _draw_path(paths: Paths, target: Target) -> float:
     """Draw all blocks within their balls, and return the log probability of what was drawn."""
     z, steps = target.z, len(paths.rows)
     for step in range(steps):
-        back, within = _sort_factors(paths, z, step)
+        back, within, leeway = _sort_factors(paths, z, step)
         _score_candidates(paths, target, step, within)
+        _keep_candidates(paths, step, leeway)
         if back:
             _advance(paths, step, back)
-        forward = paths.forward[step, : paths.tables[step, 1]]
+        forward = paths.forward[step, : paths.tables[step, 2]]
         top = largest(forward)
         for candidate in range(len(forward)):
             forward[candidate] = max(forward[candidate] - top, IMPOSSIBLE)
     log_probability, chosen = 0.0, 0
     for step in range(steps - 1, -1, -1):
-        weights = paths.weights[: paths.tables[step, 1]]
+        weights = paths.weights[: paths.tables[step, 2]]
         if step + 1 < steps:
             _weigh_origins(paths, step + 1, chosen, _sort_factors(paths, z, step + 1)[0])
         else:
@@ -286,7 +323,7 @@ def _draw_path(paths: Paths, target: Target) -> float:
         chosen = choose(target.rng, weights, weight)
         log_probability += math.log(weights[chosen] / weight)
         for place in range(paths.width):
-            _set_block(paths, z, paths.blocks[step], place, _label(paths, step, chosen, place))
+            relabel(target, paths.blocks[step, place], _label(paths, step, chosen, place))
     return log_probability
 
 

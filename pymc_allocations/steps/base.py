@@ -96,7 +96,7 @@ class LabelStep(BlockedStep):
 
     def _draw_overhead(self, conditional: Conditional) -> float:
         """Rough nanoseconds that a draw costs apart from the moves."""
-        return 22_000 + 6 * conditional.sites.count + (300_000 if self._others(conditional) else 0)
+        return 22_000 + 6 * conditional.sites.count + (120_000 if self._others(conditional) else 0)
 
     def _sweep_count(self, conditional: Conditional, sweep_cost: float) -> int:
         """Enough sweeps that the moves take most of the time."""

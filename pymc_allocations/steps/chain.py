@@ -29,6 +29,8 @@ class Plan:
         Whether the moves can cross states of probability zero.
     settles_quickly
         Whether the search is all the warm-up that the model needs, as nothing in it adapts.
+    tuning_interval
+        After the search, only one tuning draw in so many moves the labels.
     """
 
     conditional: Conditional
@@ -37,6 +39,7 @@ class Plan:
     searching: Sequence[float] = ()
     moves_jointly: bool = False
     settles_quickly: bool = False
+    tuning_interval: int = 1
 
     def compile(self, point: Point) -> list[str]:
         """Compile all that a chain needs, before workers fork. Returns the names of its stats."""
@@ -65,7 +68,7 @@ class Chain:
         self._schedule = Schedule.of(self._runners, rates, plan.conditional.sites.count)
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]
         self._extra = [report for runner in self._runners for report in runner.stats.values()]
-        self._watched, self._patience = 0, _FIRST_CHECK
+        self._resting, self._watched, self._patience = 0, 0, _FIRST_CHECK
 
         prefix = plan.conditional.sites.codings[0].rv.name
         pairs = list(zip(plan.moves, self._runners, strict=True))
@@ -80,6 +83,9 @@ class Chain:
 
     def advance(self, point: Point, phase: int) -> list[float]:
         """Update `point` in place, and return the stats."""
+        self._resting = (self._resting + 1) % self._plan.tuning_interval if phase == TUNING else 0
+        if self._resting:
+            return [math.nan] * len(self.stat_names)
         self._conditional.enter(point, self._target)
         changed = run_schedule(self._schedule, self._target, self._sweeps[phase], phase)
         self._conditional.record(self._target, point)

@@ -15,6 +15,8 @@ from pymc_allocations.steps.chain import Plan
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS
 
+_TUNING_INTERVAL = 8
+
 
 class HammingBallStep(LabelStep):
     """Update blocks of labels jointly, each within a Hamming ball (Titsias and Yau 2017).
@@ -92,4 +94,6 @@ class HammingBallStep(LabelStep):
                 )
             moves.append(JointBall(self._moving, rows, ball.block_size, ball.radii))
         sweeps = self._sweep_count(conditional, ball.cost(conditional))
-        return Plan(conditional, moves, sweeps, moves_jointly=True)
+        # Unless a move of ours adapts, the rest of warm-up is for NUTS.
+        interval = 1 if self._moving else _TUNING_INTERVAL
+        return Plan(conditional, moves, sweeps, moves_jointly=True, tuning_interval=interval)

@@ -67,13 +67,16 @@ def find_trouble(
             f"The labels of {sites.names} did not move in {draws} draws, though they are in doubt: "
             f"the chosen moves are never accepted. {advice} Add the 'gibbs' move."
         )
-    advice += " Use moves that change several sites at once, such as HammingBallStep's."
+    if moves_jointly:
+        advice += " Put them in one block, or use a larger radius."
+    else:
+        advice += " Use moves that change several sites at once, such as HammingBallStep's."
     if frozen and len(pinned) and np.all(restlessness < 0) and not moves_jointly:
         return (
             f"The labels of {sites.names} could not move: every change of a single site has "
             f"probability zero. {advice}"
         )
-    suspects = pinned if len(pinned) > 1 else still
+    suspects = pinned if len(pinned) > 1 else still[draws * restlessness < 1]
     for _ in range(_PROBED_PAIRS if conditional.is_coupled and len(suspects) > 1 else 0):
         first, second = rng.choice(suspects, 2, replace=False)
         if draws * math.exp(min(_pair_log_ratio(target, first, second), 0)) > _EXPECTED_CHANGES:

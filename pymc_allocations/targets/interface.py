@@ -42,7 +42,9 @@ from pymc_allocations.structure.terms import Summand
     RELABEL,  # (z, site, label): the site is about to get that label
     RESET,  # (z): forget running sums
     DRAW_COUPLED,  # (rng): draw what a coupled term integrated out, for the trace alone
-) = OPERATIONS = range(14)
+    # Optional, and quicker than RELABEL and COUPLING for each candidate:
+    CANDIDATES,  # (z, sites, labels, weights): add the coupling under each column of `labels`
+) = OPERATIONS = range(15)
 
 TILE = 256  # Sites in a run: their scores stay in the first-level cache.
 SPARE_ROWS = 4

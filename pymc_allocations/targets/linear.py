@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from pymc_allocations.kernels.compile import call, helper, inlined, kernel
-from pymc_allocations.kernels.state import Floats, Floats2, Ints, State
+from pymc_allocations.kernels.state import Floats, Floats2, Ints, Ints2, State
 from pymc_allocations.structure.elementwise import OfSums
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
@@ -23,7 +23,14 @@ from pymc_allocations.targets.compiled import (
     hoist,
     log_weight_sum,
 )
-from pymc_allocations.targets.interface import ALTERNATIVES, COUPLING, RELABEL, RESET, Term
+from pymc_allocations.targets.interface import (
+    ALTERNATIVES,
+    CANDIDATES,
+    COUPLING,
+    RELABEL,
+    RESET,
+    Term,
+)
 
 # What is left of a sum whose parts cancel, relative to them. A sum of nothing must be exactly 0.
 _ROUNDING = 2.0**-46
@@ -99,19 +106,36 @@ def _relabel(state: Sums, z: Ints, site: int, label: int) -> None:
     z[site] = current
 
 
-@kernel
-def _coupling(state: Sums, z: Ints, sites: Ints) -> float:
+@inlined
+def _list_elements(state: Sums, sites: Ints) -> int:
+    """Put the elements that any of the sites touch in `listed`, and count them."""
     state.clock += 1
     count, clock, visited, listed = 0, state.clock, state.visited, state.listed
     for site in sites:
-        elements = state.elements[state.first_element[site] : state.first_element[site + 1]]
-        if len(elements) == len(visited) or len(sites) == 1:
-            return _evaluate(state, elements)
-        for element in elements:
+        for element in state.elements[state.first_element[site] : state.first_element[site + 1]]:
             if visited[element] != clock:
                 visited[element], listed[count] = clock, element
                 count += 1
-    return _evaluate(state, listed[:count])
+        if count == len(listed):
+            break
+    return count
+
+
+@kernel
+def _coupling(state: Sums, z: Ints, sites: Ints) -> float:
+    return _evaluate(state, state.listed[: _list_elements(state, sites)])
+
+
+@kernel
+def _candidates(state: Sums, z: Ints, sites: Ints, labels: Ints2, weights: Floats) -> None:
+    """`labels` has one more column than there are candidates, with the current labels."""
+    elements = state.listed[: _list_elements(state, sites)]
+    for candidate in range(len(weights) + 1):
+        for place in range(len(sites)):
+            if z[sites[place]] != labels[place, candidate]:
+                _shift(state, z, sites[place], labels[place, candidate])
+        if candidate < len(weights):
+            weights[candidate] += _evaluate(state, elements)
 
 
 @kernel
@@ -139,6 +163,7 @@ class LinearTerm(Term):
             RELABEL: _relabel,
             COUPLING: _coupling,
             ALTERNATIVES: _alternatives,
+            CANDIDATES: _candidates,
         }
         sites, is_whole = reader.sites, form.inputs[0].ndim > 0
         members = pt.concatenate([x.members.ravel().astype("float64") for x, _ in form.sums])
