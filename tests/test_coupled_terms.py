@@ -36,6 +36,9 @@ def test_incremental_updates_on_random_models(expression):
 GROUP, BINARY = np.array([0, 1, 0, 2, 1, 2]), (Y > 0).astype(int)
 
 
+KERNEL, COSTS = np.exp(-4.5 * np.arange(6) ** 2), np.array([0.1, 0.2, 0.3, 0.4, 0.7, 0.5])
+
+
 def _normal(mean):
     return pm.Normal("y", mean, observed=Y)
 
@@ -67,6 +70,22 @@ TERMS = {
     "triples": (
         "factors",
         lambda z, b: pm.Potential("p", pt.sin(z[2:] + 2 * z[1:-1] * b[0] - z[:-2])),
+    ),
+    "bincount": (
+        "linear",
+        lambda z, b: pm.Potential("p", pt.sqrt(pt.extra_ops.bincount(z, minlength=2)).sum()),
+    ),
+    "vanishing parts": (
+        "linear",
+        lambda z, b: pm.Normal("y", z @ (KERNEL * GROUP) / (z @ KERNEL + 1e-300), observed=2),
+    ),
+    "integer budget": (
+        "linear",
+        lambda z, b: pm.Potential("p", pt.switch(z @ (GROUP + 1) <= 6, 0, -np.inf)),
+    ),
+    "decimal budget": (
+        "general",
+        lambda z, b: pm.Potential("p", pt.switch(z @ COSTS <= 0.6, 0, -np.inf)),
     ),
     "sorted": ("general", lambda z, b: pm.Potential("p", pt.sort(z * b)[1])),
 }
@@ -132,6 +151,32 @@ def test_regression_look_alikes_keep_their_coefficients(mean):
         z = pm.Bernoulli("z", 0.4, shape=6)
         _normal(mean(z, pm.Normal("b", shape=6)))
         assert len(pa.GibbsStep(z, compile_kwargs=INTERPRETED).vars) == 1
+
+
+def test_regression_far_from_zero():
+    def labels(offset):
+        with pm.Model():
+            z = pm.Bernoulli("z", [0.5] * 6 + [1.0])
+            beta = pm.Normal("beta", [0] * 6 + [offset])
+            pm.Normal("y", np.column_stack([X, np.ones(12)]) @ (z * beta), observed=Y + offset)
+            idata = pm.sample(200, tune=0, step=pa.GibbsStep(z), chains=1, random_seed=0, **QUIET)
+        return idata["posterior"]["z"].values
+
+    np.testing.assert_array_equal(labels(1e9), labels(100))
+
+
+def test_non_centred_regression():
+    exact = regression()
+    with pm.Model() as model:
+        z, tau = pm.Bernoulli("z", 0.4, shape=6), pm.Normal("tau")
+        pm.Normal(
+            "y", OFFSET + X @ (z * pm.Normal("raw", PRIOR_MEAN / -1.5) * tau), NOISE, observed=Y
+        )
+    exact.point = {"z": exact.point["z"], "tau": np.array(-1.5), "raw": np.zeros(6)}
+    step, centred = (pa.GibbsStep(m["z"], model=m, rng=0) for m in (model, exact.model))
+    assert_ratios(step, exact)
+    draws = [s.step(exact.point | {"beta": np.zeros(6)})[0] for s in (step, centred)]
+    np.testing.assert_allclose(-1.5 * draws[0]["raw"], draws[1]["beta"])
 
 
 def test_regression_coefficients_are_redrawn():

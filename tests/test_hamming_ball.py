@@ -135,3 +135,11 @@ def test_blocks_by_dim_and_one_result_for_one_seed():
     assert "blocks of 3" in step.explain()
     for run in runs[1:]:
         np.testing.assert_array_equal(run["level"], runs[0]["level"])
+
+
+def test_labels_that_no_ball_can_move_are_reported(caplog):
+    with pm.Model():
+        z = pm.Bernoulli("z", 0.5, shape=12)
+        pm.Potential("all or none", pm.math.switch(pm.math.eq(z.sum() % 12, 0), 0, -np.inf))
+        pm.sample(20, tune=20, step=pa.HammingBallStep(z), chains=1, random_seed=0, **QUIET)
+    assert "could not move" in caplog.text and "larger radius" in caplog.text

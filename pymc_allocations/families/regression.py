@@ -21,7 +21,8 @@ class Regression:
     """The mean of `observed` is an offset plus the `design` rows of the coefficients that are on.
 
     Coefficient `j` is on when site `owners[j]` has a label that `is_on[j]`; -1 means never.
-    `tensors` are the data less the offset, their scale, and the prior's mean and scale, all flat.
+    `tensors` are the data less the offset, their scale, the mean and scale of the prior of the
+    coefficients times their multipliers, and those multipliers, all flat.
     """
 
     observed: Variable
@@ -37,8 +38,15 @@ def read_regression(reading: Reading, sums: SumReader, rv: Variable) -> Regressi
     sites, (mu, sigma), y = reading.sites, reading.parameters(rv, NormalRV), reading.observed(rv)
     total, positions, offset = _split_mean(sums, pt.broadcast_to(mu, y.shape), np.arange(y.size))
     members, shape = reading.read(total.members), sites.facts.dimensions(total.members)
+    # A Normal multiplier that all coefficients share is not one of them.
+    size = sites.facts.size
+    largest = max(
+        (size(x.source) or 0 for x in members.factors if x.source in reading.variables), default=0
+    )
+    reading = Reading(sites, [x for x in reading.available if size(sites.values[x]) == largest])
     coefficients, factor, others = reading.pick(members, NormalRV)
     scale, switch = reading.split_known(others)
+    gain, switch = switch.partition(lambda x: not x.by_label)
     require(factor.power == 1 and not factor.by_label and switch.factors)
     require(all(sites.facts.fixed(x.source) for x in switch.factors))
     if members.site is None:
@@ -53,14 +61,27 @@ def read_regression(reading: Reading, sums: SumReader, rv: Variable) -> Regressi
     owners, columns = np.full(count, -1), np.zeros(count, int)
     owners[used], columns[used] = site, column
     require(np.array_equal(owners[used], site) and np.array_equal(columns[used], column))
+    # Random multipliers, as in a non-centred prior, become part of the coefficients.
+    member = np.zeros(count, int)
+    member[used] = np.arange(len(used))
+    require(
+        all(np.array_equal(x := f.entries(shape).ravel(), x[member[used]]) for f in gain.factors)
+    )
+    gains = pt.broadcast_to(reading.monomial_at(gain, shape, member[:, None])[:, 0], (count,))
     picking = sparse.csr_array((scale, (np.arange(len(used)), used)), shape=(len(used), count))
     design = (total.matrix[positions] @ picking).T.toarray(order="C")
 
-    prior = [
+    centre, spread = [
         reading.at_cells(coefficients, x, np.arange(count))
         for x in reading.parameters(coefficients, NormalRV)
     ]
-    tensors = [y.ravel() - offset, pt.broadcast_to(sigma, y.shape).ravel(), *prior]
+    tensors = [
+        y.ravel() - offset,
+        pt.broadcast_to(sigma, y.shape).ravel(),
+        centre * gains,
+        spread * abs(gains),
+        gains,
+    ]
     own = {sites.labels, sites.graph.inputs[coefficients]}
     require(not any(own & sites.facts.inputs(x) for x in tensors) and np.isfinite(design).all())
     require(not used_elsewhere(sites, [coefficients], [rv]))

@@ -31,6 +31,13 @@ class Pools:
     first_site: np.ndarray
     first_unit: np.ndarray
 
+    def block_sizes(self, block_size: int) -> set[int]:
+        """The sizes that packing can give. A unit is never split."""
+        if (largest := int(np.diff(self.first_site).max())) > 1:
+            return set(range(1, max(block_size, largest) + 1))
+        lengths = np.unique(np.diff(self.first_unit)).tolist()
+        return {size for n in lengths for size in (min(n, block_size), n % block_size) if size}
+
 
 class _Blocks(State):
     balls: Balls
@@ -107,8 +114,10 @@ class HammingBall(Move):
     def start(self, conditional: Conditional) -> Runner:
         if isinstance(self.blocks, Rows):
             return path_runner(Paths.of(conditional, self.blocks, self.block_size, self.radii))
-        pools, widest = self.blocks, max(self.block_size, np.diff(self.blocks.first_site).max())
-        balls = Balls.of(range(1, widest + 1), self.radii, conditional.sites.label_count)
+        pools = self.blocks
+        balls = Balls.of(
+            pools.block_sizes(self.block_size), self.radii, conditional.sites.label_count
+        )
         order, weights = np.arange(pools.first_unit[-1]), np.zeros(balls.sizes.max())
         state = _Blocks(
             balls, pools.sites, pools.first_site, pools.first_unit, order, self.block_size, weights
@@ -125,4 +134,10 @@ class HammingBall(Move):
     def describe(self, conditional: Conditional) -> str:
         radius = f"{self.radii[0]} to " * (len(self.radii) > 1) + str(self.radii[-1])
         how = "by forward-backward" if isinstance(self.blocks, Rows) else "in turn"
-        return f"balls of radius {radius} on blocks of {self.block_size} ({self.origin}, {how})"
+        sizes = (
+            {self.block_size}
+            if isinstance(self.blocks, Rows)
+            else self.blocks.block_sizes(self.block_size)
+        )
+        size = f"{self.block_size}" + f" to {max(sizes)}" * (max(sizes) > self.block_size)
+        return f"balls of radius {radius} on blocks of {size} ({self.origin}, {how})"

@@ -1,7 +1,7 @@
 """The step for labels that interact."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pymc as pm
@@ -67,6 +67,10 @@ class HammingBallStep(LabelStep):
             block_size is None or (isinstance(block_size, numbers.Integral) and block_size > 0)
         ):
             raise ValueError(f"block_size must be a positive integer, not {block_size!r}.")
+        if isinstance(blocks, Iterable) and not isinstance(blocks, str):
+            blocks = list(blocks)
+        elif not isinstance(blocks, str | numbers.Integral | None):
+            raise ValueError(f"blocks must be an axis, a dim or a list of blocks, not {blocks!r}.")
         self._radii, self._block_size, self._blocks = as_radii(radius), block_size, blocks
         super().__init__(vars, **options)
 

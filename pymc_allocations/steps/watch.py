@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pymc_allocations.kernels.compile import kernel
-from pymc_allocations.kernels.numerics import below, exponentiate, possible
+from pymc_allocations.kernels.numerics import IMPOSSIBLE, below, exponentiate, possible
 from pymc_allocations.targets.changes import finish, propose, put_back, score, take_out
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import Target
@@ -68,20 +68,27 @@ def find_trouble(
             f"the chosen moves are never accepted. {advice} Add the 'gibbs' move."
         )
     if moves_jointly:
-        advice += " Put them in one block, or use a larger radius."
+        advice += " Use larger blocks or a larger radius."
     else:
         advice += " Use moves that change several sites at once, such as HammingBallStep's."
-    if frozen and len(pinned) and np.all(restlessness < 0) and not moves_jointly:
+    suspects = pinned if len(pinned) > 1 else still[draws * restlessness < 1]
+    count = _PROBED_PAIRS if conditional.is_coupled and len(suspects) > 1 else 0
+    pairs = [rng.choice(suspects, 2, replace=False) for _ in range(count)]
+    log_ratio, first, second = max(
+        ((_pair_log_ratio(target, *pair), *pair.tolist()) for pair in pairs),
+        default=(IMPOSSIBLE, 0, 0),
+    )
+    is_locked = frozen and len(pinned) and np.all(restlessness < 0)
+    if is_locked and not (moves_jointly and possible(log_ratio)):
         return (
             f"The labels of {sites.names} could not move: every change of a single site has "
             f"probability zero. {advice}"
         )
-    suspects = pinned if len(pinned) > 1 else still[draws * restlessness < 1]
-    for _ in range(_PROBED_PAIRS if conditional.is_coupled and len(suspects) > 1 else 0):
-        first, second = rng.choice(suspects, 2, replace=False)
-        if draws * math.exp(min(_pair_log_ratio(target, first, second), 0)) > _EXPECTED_CHANGES:
-            return (
-                f"{sites.describe(first)} and {sites.describe(second)} could not move in {draws} "
-                f"draws, though changing both together is probable. {advice}"
-            )
+    # Joint moves need time to come upon any one pair.
+    chances = draws / sites.count if moves_jointly else draws
+    if chances * math.exp(min(log_ratio, 0)) > _EXPECTED_CHANGES:
+        return (
+            f"{sites.describe(first)} and {sites.describe(second)} could not move in {draws} "
+            f"draws, though changing both together is probable. {advice}"
+        )
     return None

@@ -13,6 +13,16 @@ from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sums import SumReader, Total, positions_of
 from pymc_allocations.structure.traversal import fold, parents, substitute
 
+_STEPS = (
+    scalar.Floor,
+    scalar.Ceil,
+    scalar.Trunc,
+    scalar.Mod,
+    scalar.IntDiv,
+    scalar.RoundHalfToEven,
+    scalar.RoundHalfAwayFromZero,
+)
+
 
 @dataclass
 class OfSums:
@@ -26,6 +36,27 @@ class OfSums:
     inputs: list[Variable]
     sums: list[tuple[Total, np.ndarray]]
     constants: list[tuple[Variable, np.ndarray]] = field(default_factory=list)
+
+    def has_threshold(self) -> bool:
+        """Whether the output jumps where a sum crosses some value other than zero."""
+        follows: dict[Variable, bool] = dict.fromkeys(self.inputs[: len(self.sums)], True)
+        fold(self.output, follows, lambda x: any(follows[parent] for parent in parents(x)))
+        for variable in (x for x, found in follows.items() if found and x.owner):
+            operands = variable.owner.inputs
+            reads_float = any(
+                follows[x] and "float" in getattr(x.type, "dtype", "") for x in operands
+            )
+            jumps = "float" not in getattr(variable.type, "dtype", "") or isinstance(
+                ops.scalar_op(variable), _STEPS
+            )
+            if reads_float and jumps and not any(map(_is_zero, operands)):
+                return True
+        return False
+
+
+def _is_zero(variable: Variable) -> bool:
+    value = pt.get_underlying_scalar_constant_value(variable, raise_not_constant=False)
+    return not isinstance(value, Variable) and value == 0
 
 
 def by_element(reader: SumReader, tensor: Variable) -> OfSums:

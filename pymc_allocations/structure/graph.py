@@ -98,7 +98,7 @@ class ModelGraph:
         )
         self.draws = dict(zip(rvs, map(_untransposed, graphs), strict=False))
         self.values = dict(zip(rvs, graphs[len(rvs) :], strict=False))
-        densities = substitute(graphs[2 * len(rvs) :], {}, self._check_to_switch)
+        densities = substitute(graphs[2 * len(rvs) :], {}, self._simplified)
         self.densities = dict(zip(scored, densities, strict=True))
 
     def is_current(self, point: Point) -> bool:
@@ -145,6 +145,13 @@ class ModelGraph:
             return graphs
         plain = [graph.values if _has_dims(graph) else graph for graph in graphs]
         return list(rewrite_graph(plain, include=("lower_xtensor",), clone=False))
+
+    def _simplified(self, variable: Variable) -> Variable | None:
+        """Settle a maximum that bounds decide, such as the length of a `bincount`."""
+        if scalar_op(variable) == scalar.maximum and variable.ndim == 0:
+            low, high = self.bounds(variable)
+            return pt.constant(low, dtype=variable.dtype) if low == high else None
+        return self._check_to_switch(variable)
 
     def _check_to_switch(self, variable: Variable) -> Variable | None:
         """Give invalid parameters probability zero, as PyMC does when it compiles."""

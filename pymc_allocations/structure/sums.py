@@ -43,6 +43,21 @@ class SumReader:
             self._totals[variable] = self._read_total(variable) if known else None
         return self._totals[variable]
 
+    def is_exact(self, total: Total) -> bool | None:
+        """Whether its parts are data that add without rounding; None if parameters enter them."""
+        sites = self.sites
+        if self._facts.inputs(total.members) != {sites.labels}:
+            return None
+        for label in range(sites.label_count):
+            members = self._facts.evaluate(
+                total.members, {sites.labels: np.full(sites.count, label)}
+            )
+            with np.errstate(invalid="ignore"):
+                parts = total.matrix.data * np.ravel(members)[total.matrix.indices] * 2.0**10
+                if not (np.abs(parts).sum() < 2.0**52 and np.all(parts % 1 == 0)):
+                    return False
+        return True
+
     def respelled(self, variable: Variable) -> Variable | None:
         """An equal graph in which sums are plain to see, if this one hides them."""
         if variable not in self._spellings:

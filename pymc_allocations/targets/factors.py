@@ -18,7 +18,7 @@ from pymc_allocations.structure.terms import Summand
 from pymc_allocations.targets.colouring import by_site, colourings
 from pymc_allocations.targets.interface import ALTERNATIVES, COUPLING, RELABEL, RESET, Term
 
-_MAX_ENTRIES, _MAX_EVALUATIONS = 2 * 10**8, 4096
+_MAX_ENTRIES, _MAX_EVALUATIONS = 2 * 10**8, 65_536
 
 
 class Factors(State):
@@ -127,12 +127,17 @@ class FactorsTerm(Term):
             sites.label_count**arity,
             sum(sites.facts.size(x.tensor) or 0 for x in summands),
         )
-        if size > _MAX_EVALUATIONS or size * count > _MAX_ENTRIES:
+        tensor = pt.concatenate([summand.tensor.ravel() for summand in summands])
+        self._is_fixed, self._filled = sites.facts.inputs(tensor) <= {sites.labels}, False
+        # Tabulating must not take many more evaluations than a sweep on the general path would.
+        worthwhile = max(4096 if self._is_fixed else 256, 4 * sites.count * sites.label_count)
+        evaluations = min(worthwhile, _MAX_EVALUATIONS)
+        if size > evaluations or size * count > _MAX_ENTRIES:
             raise Unreadable
         padded = np.concatenate([_scopes_by_element(sites, x, arity) for x in summands])
         factor_of, columns = classify(list(padded.T + 1))
         scopes = np.column_stack(columns) - 1
-        rounds = colourings(scopes, sites.count, _MAX_EVALUATIONS // size)
+        rounds = colourings(scopes, sites.count, evaluations // size)
         if rounds is None:
             raise Unreadable
 
@@ -173,9 +178,7 @@ class FactorsTerm(Term):
                     _Round(table, values, elements, factor_of[elements] * size, by_colour, labels),
                 )
             )
-        tensor = pt.concatenate([summand.tensor.ravel() for summand in summands])
         self._evaluate = sites.graph.function([tensor], compile_kwargs, [sites.labels])
-        self._is_fixed, self._filled = sites.facts.inputs(tensor) <= {sites.labels}, False
 
     def refresh(self, point: Point) -> None:
         if self._is_fixed and self._filled:

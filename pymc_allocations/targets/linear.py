@@ -32,8 +32,8 @@ from pymc_allocations.targets.interface import (
     Term,
 )
 
-# What is left of a sum whose parts cancel, relative to them. A sum of nothing must be exactly 0.
-_ROUNDING = 2.0**-46
+# A sum that falls below this share of its largest part has lost its digits, and is added up again.
+_CANCELLED = 1e-6
 
 
 class Sums(State):
@@ -42,7 +42,11 @@ class Sums(State):
     address: int
     is_whole: int
     sums: Floats  # by element: its sums, then its constants
-    noise: Floats  # like `sums`; 0 for a constant
+    is_exact: int  # whether the parts add without rounding, so that the next three are not needed
+    scales: Floats  # like `sums`: the largest part since it was added up
+    parts: Ints  # like `sums`: how many are not zero
+    by_slot: Ints2  # the entries in the order of their slots, each with its site
+    first_of_slot: Ints
     floats: Floats  # what a function of the whole reads besides
     values: Floats2
     first_entry: Ints  # by site, after the entries of no site
@@ -57,32 +61,45 @@ class Sums(State):
 
 
 @helper
-def _add_up(state: Sums, z: Ints) -> None:
-    sums, noise, slots = state.sums, state.noise, state.slots
-    for slot in slots:
-        sums[slot] = noise[slot] = 0.0
-    for site in range(-1, len(z)):
-        values = state.values[z[site] if site >= 0 else 0]
-        for j in range(state.first_entry[site + 1], state.first_entry[site + 2]):
-            part = state.weights[j] * values[state.members[j]]
-            sums[slots[j]] += part
-            noise[slots[j]] += _ROUNDING * abs(part)
+def _add_up(state: Sums, z: Ints, slot: int) -> None:
+    total, scale, parts = 0.0, 0.0, 0
+    for position in range(state.first_of_slot[slot], state.first_of_slot[slot + 1]):
+        j, site = state.by_slot[position, 0], state.by_slot[position, 1]
+        part = state.weights[j] * state.values[z[site] if site >= 0 else 0, state.members[j]]
+        total, scale, parts = total + part, max(scale, abs(part)), parts + (part != 0)
+    state.sums[slot], state.scales[slot], state.parts[slot] = total, scale, parts
 
 
 @inlined
 def _shift(state: Sums, z: Ints, site: int, label: int) -> None:
     """Give a site a label, in `z` and in the sums."""
-    sums, noise, slots, members = state.sums, state.noise, state.slots, state.members
-    old, new, check = state.values[z[site]], state.values[label], 0.0
+    sums, scales, parts, slots = state.sums, state.scales, state.parts, state.slots
+    first, last, weights, members = (
+        state.first_entry[site + 1],
+        state.first_entry[site + 2],
+        state.weights,
+        state.members,
+    )
+    old, new, is_sound = state.values[z[site]], state.values[label], True
     z[site] = label
-    for j in range(state.first_entry[site + 1], state.first_entry[site + 2]):
-        change, slot = state.weights[j] * (new[members[j]] - old[members[j]]), slots[j]
-        noise[slot] = max(noise[slot], _ROUNDING * abs(change))
-        total = sums[slot] + change
-        sums[slot] = 0.0 if abs(total) < noise[slot] else total
-        check += total
-    if not math.isfinite(check):  # An infinite part cannot be subtracted again.
-        _add_up(state, z)
+    if state.is_exact:
+        for j in range(first, last):
+            sums[slots[j]] += weights[j] * (new[members[j]] - old[members[j]])
+        return
+    for j in range(first, last):
+        slot, gone, come = slots[j], weights[j] * old[members[j]], weights[j] * new[members[j]]
+        parts[slot] += int(come != 0) - int(gone != 0)
+        sums[slot] = sums[slot] + (come - gone) if parts[slot] else 0.0
+        scales[slot] = max(scales[slot], abs(come)) if parts[slot] else 0.0
+        is_sound &= _is_sound(sums[slot], scales[slot])
+    for j in range(first, first if is_sound else last):
+        if not _is_sound(sums[slots[j]], scales[slots[j]]):
+            _add_up(state, z, slots[j])
+
+
+@inlined
+def _is_sound(total: float, scale: float) -> bool:
+    return (abs(total) >= _CANCELLED * scale) & (abs(total) < math.inf)
 
 
 @inlined
@@ -96,7 +113,9 @@ def _evaluate(state: Sums, elements: Ints) -> float:
 
 @kernel
 def _reset(state: Sums, z: Ints) -> None:
-    _add_up(state, z)
+    for slot in range(len(state.sums)):
+        if state.first_of_slot[slot] < state.first_of_slot[slot + 1]:
+            _add_up(state, z, slot)
 
 
 @kernel
@@ -149,7 +168,7 @@ def _alternatives(state: Sums, z: Ints, site: int, weights: Floats) -> None:
 
 
 class LinearTerm(Term):
-    """One summand in the given `form`. Raises `Unreadable` if that has too many entries."""
+    """One summand in the given `form`. Raises `Unreadable` if it is too large or fragile."""
 
     kind = "linear"
     state: Sums
@@ -172,6 +191,10 @@ class LinearTerm(Term):
         if max(entry_count, sites.label_count * member_count) > MAX_ENTRIES:
             raise Unreadable
 
+        exactness = [reader.is_exact(total) for total, _ in form.sums]
+        if False in exactness and form.has_threshold():
+            raise Unreadable  # Ties would round in another way than in the model's own density.
+
         entries = sparse.block_diag([x.matrix[at] for x, at in form.sums], format="coo")
         count = 1 if is_whole else len(form.sums[0][1])
         width = entries.shape[0] if is_whole else len(form.inputs)
@@ -181,6 +204,9 @@ class LinearTerm(Term):
         order, owned = np.argsort(owners, kind="stable"), owners >= 0
         touching = (np.ones(owned.sum(), bool), (owners[owned], element[owned]))
         touched = sparse.csr_array(touching, shape=(sites.count, count))
+
+        by_slot = np.argsort(slots[order], kind="stable")
+        is_exact = all(exact is True for exact in exactness)
 
         if is_whole:
             floats = pt.dvector("floats")
@@ -199,7 +225,11 @@ class LinearTerm(Term):
             address=self._function.address,
             is_whole=is_whole,
             sums=np.zeros(count * width),
-            noise=np.zeros(count * width),
+            is_exact=is_exact,
+            scales=np.zeros(count * width),
+            parts=np.zeros(count * width, np.int64),
+            by_slot=np.column_stack([by_slot, owners[order][by_slot]]),
+            first_of_slot=np.searchsorted(slots[order][by_slot], np.arange(count * width + 1)),
             floats=self._hoisted.values,
             values=np.zeros((sites.label_count, member_count)),
             first_entry=np.searchsorted(owners[order], np.arange(-1, sites.count + 1)),

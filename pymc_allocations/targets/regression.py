@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_allocations.families.additive import dot
+from pymc_allocations.families.additive import add_multiple, dot
 from pymc_allocations.families.regression import Regression
 from pymc_allocations.kernels.compile import helper, kernel, view
-from pymc_allocations.kernels.numerics import IMPOSSIBLE
+from pymc_allocations.kernels.numerics import IMPOSSIBLE, copy_into
 from pymc_allocations.kernels.state import Floats, Floats2, Generator, Ints, Ints2, State
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.sites import Sites
@@ -50,7 +50,10 @@ class _Factorisation(State):
     root: Floats  # the lower triangle, row after row
     solved: Floats  # `pulls` divided by `root`
     # Running totals of the log density's terms, by row of `root`.
-    totals: Floats
+    determinants: Floats
+    exponents: Floats
+    is_offset: int  # whether the data are so far from zero that `exponents` would cancel
+    fitted: Floats  # by row of `root`
     overflow: Ints  # one entry: whether more than `active` can hold have been on
     drawn: Floats
 
@@ -65,9 +68,8 @@ def _solve_row(state: _Factorisation, i: int) -> None:
     row, j = _row(state, i), state.active[i]
     state.solved[i] = (state.pulls[j] - dot(row[:i], state.solved)) / row[i]
     exponent = state.solved[i] ** 2 - (state.prior_means[j] / state.prior_scales[j]) ** 2
-    state.totals[i + 1] = (
-        state.totals[i] + 0.5 * exponent - math.log(row[i] * state.prior_scales[j])
-    )
+    state.exponents[i + 1] = state.exponents[i] + exponent
+    state.determinants[i + 1] = state.determinants[i] + math.log(row[i] * state.prior_scales[j])
 
 
 @helper
@@ -132,17 +134,49 @@ def _change(state: _Factorisation, site: int, old: int, new: int) -> None:
 
 
 @helper
+def _back_solve(state: _Factorisation) -> None:
+    """Divide `fitted` by the transpose of `root`."""
+    fitted = state.fitted
+    for i in range(state.count - 1, -1, -1):
+        row = _row(state, i)
+        fitted[i] /= row[i]
+        add_multiple(fitted, -fitted[i], row[:i])
+
+
+@helper
+def _misfit(state: _Factorisation) -> float:
+    """The exponent less a constant, from the residuals of the posterior mean."""
+    fitted, residuals, squares = state.fitted, state.weighted, 0.0
+    copy_into(fitted, state.solved[: state.count])
+    _back_solve(state)
+    copy_into(residuals, state.residuals)
+    for i in range(state.count):
+        j = state.active[i]
+        add_multiple(residuals, -fitted[i], state.design[j])
+        squares += ((fitted[i] - state.prior_means[j]) / state.prior_scales[j]) ** 2
+    for r in range(len(residuals)):
+        squares += state.precisions[r] * residuals[r] ** 2
+    return -squares
+
+
+@helper
 def _log_density(state: _Factorisation) -> float:
-    return IMPOSSIBLE if state.overflow[0] else state.totals[state.count]
+    if state.overflow[0]:
+        return IMPOSSIBLE
+    exponent = _misfit(state) if state.is_offset else state.exponents[state.count]
+    return 0.5 * exponent - state.determinants[state.count]
 
 
 @kernel
 def _reset(state: _Factorisation, z: Ints) -> None:
-    state.count = 0
+    state.count, squares = 0, 0.0
     for r in range(len(state.scales)):
         state.precisions[r] = state.scales[r] ** -2
+        squares += state.precisions[r] * state.residuals[r] ** 2
     for j in range(len(state.diagonal)):
         state.diagonal[j] = math.nan
+        squares += (state.prior_means[j] / state.prior_scales[j]) ** 2
+    state.is_offset = squares > 1e8
     for site in range(len(z)):
         _change(state, site, -1, z[site])
 
@@ -172,12 +206,10 @@ def _draw(state: _Factorisation, rng: Generator) -> None:
     for j in range(len(drawn)):
         drawn[j] = state.prior_means[j] + state.prior_scales[j] * rng.standard_normal()
     for i in range(state.count):
-        drawn[active[i]] = state.solved[i] + rng.standard_normal()
-    for i in range(state.count - 1, -1, -1):
-        row = _row(state, i)
-        drawn[active[i]] /= row[i]
-        for k in range(i):
-            drawn[active[k]] -= row[k] * drawn[active[i]]
+        state.fitted[i] = state.solved[i] + rng.standard_normal()
+    _back_solve(state)
+    for i in range(state.count):
+        drawn[active[i]] = state.fitted[i]
 
 
 class RegressionTerm(Term):
@@ -196,7 +228,7 @@ class RegressionTerm(Term):
         self._sites, self._hoisted = sites, Hoisted(sites, model.tensors, compile_kwargs)
         (count, rows), order = model.design.shape, np.argsort(model.owners, kind="stable")
         room = min(count, MAX_ACTIVE)
-        residuals, scales, prior_means, prior_scales = np.split(
+        residuals, scales, prior_means, prior_scales, self._gains = np.split(
             self._hoisted.values, self._hoisted.ends[1:-1]
         )
         self.state = _Factorisation(
@@ -216,7 +248,10 @@ class RegressionTerm(Term):
             active=np.zeros(room, np.int64),
             root=np.zeros(room * (room + 1) // 2),  # Memory is taken only as rows are used.
             solved=np.zeros(room),
-            totals=np.zeros(room + 1),
+            determinants=np.zeros(room + 1),
+            exponents=np.zeros(room + 1),
+            is_offset=0,
+            fitted=np.zeros(room),
             overflow=np.zeros(1, np.int64),
             drawn=np.zeros(count),
         )
@@ -237,7 +272,9 @@ class RegressionTerm(Term):
                 f"'{self.collapsed[0].name}'. Use a sparser prior, or collapse=False."
             )
         shape = self._sites.facts.dimensions(self._input)
-        point[self._input.name] = self.state.drawn.reshape(shape).astype(self._input.dtype)
+        point[self._input.name] = (
+            (self.state.drawn / self._gains).reshape(shape).astype(self._input.dtype)
+        )
 
     def describe(self) -> str:
         return f"{super().describe()}, with '{self.collapsed[0].name}' integrated out (regression)"
