@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import sys
 import warnings
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any
 
 import arviz as az
@@ -47,6 +49,10 @@ def sample(
     return np.hstack([x.reshape(len(x), -1) for x in labels]), clock[-1] - clock[0]
 
 
+def _sample_stock(name: str, seed: int, seconds: float) -> tuple[np.ndarray, float]:
+    return sample(*MODELS[name](REALISTIC_N[name], seed), seed, seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.users", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
@@ -65,10 +71,12 @@ def main() -> None:
         step = kind(rvs, model=model)
         runs = [sample(model, rvs, args.seed, args.seconds, step=step)]
         try:
-            runs.append(sample(model, rvs, args.seed, args.seconds))
-        except (IndexError, ValueError, pm.SamplingError):
-            runs.append((runs[0][0][:1], 1.0))  # Stock PyMC cannot sample it.
-        ours, stock = _rates(runs, np.random.default_rng(args.seed))
+            # PyMC's Metropolis proposes labels out of range, which can crash its process.
+            with ProcessPoolExecutor(1) as pool:
+                runs.append(pool.submit(_sample_stock, name, args.seed, args.seconds).result())
+        except (BrokenExecutor, IndexError, pm.exceptions.SamplingError):
+            print(f"Stock PyMC cannot sample {name}.", file=sys.stderr)
+        ours, stock = (*_rates(runs, np.random.default_rng(args.seed)), 0)[:2]
         ratios.append(ours / stock if stock else np.inf)
         general = any(
             isinstance(x, GeneralTerm) for plan in step._plans for x in plan.conditional.terms
@@ -91,7 +99,7 @@ def _rates(runs: list[tuple[np.ndarray, float]], rng: np.random.Generator) -> li
     """Median ESS per second of whether two sites agree, which label switching does not change.
 
     The pairs are those most in doubt in our run; a few sites are monitored themselves instead.
-    If no label is in doubt, every draw counts as effective.
+    If no label is in doubt, every draw of a chain that agrees with ours counts as effective.
     """
     first, second = rng.integers(runs[0][0].shape[1], size=(2, 100 * PAIRS))
     monitored = [x if x.shape[1] < 10 else x[:, first] == x[:, second] for x, _ in runs]
@@ -100,7 +108,8 @@ def _rates(runs: list[tuple[np.ndarray, float]], rng: np.random.Generator) -> li
     rates = []
     for quantities, (_, seconds) in zip(monitored, runs, strict=True):
         sizes = [float(az.ess(q[None])) if np.ptp(q) else 0 for q in quantities.T[doubtful] * 1.0]
-        rates.append(float(np.median(sizes or [len(quantities)])) / seconds)
+        agrees = np.abs(quantities.mean(0) - monitored[0].mean(0)).max() < 0.5
+        rates.append(float(np.median(sizes or [agrees * len(quantities)])) / seconds)
     return rates
 
 

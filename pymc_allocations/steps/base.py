@@ -11,6 +11,7 @@ import pymc as pm
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
+from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves.concentration import Concentration
@@ -61,7 +62,7 @@ class LabelStep(BlockedStep):
         self._available = [
             rv
             for rv in model.free_RVs
-            if collapse and rv.dtype not in pm.discrete_types and rv not in self._moving
+            if collapse and rv.dtype not in discrete_types and rv not in self._moving
         ]
         self._plans: list[Plan] = []
         self.set_rng(rng)

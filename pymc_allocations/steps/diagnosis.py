@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pymc as pm
+from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
@@ -38,7 +39,7 @@ def free_variables(variables: Variable | Sequence[Variable], model: pm.Model) ->
 
 
 def require_discrete(rv: Variable) -> None:
-    if rv.dtype not in pm.discrete_types:
+    if rv.dtype not in discrete_types:
         raise ValueError(
             f"'{rv.name}' is continuous, and this step samples discrete variables. "
             "Leave it out, and pm.sample gives it to NUTS."

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import pymc as pm
+from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves.joint_ball import JointBall
@@ -75,7 +75,7 @@ class HammingBallStep(LabelStep):
         super().__init__(vars, **options)
 
     def _sort(self, variables: list[Variable]) -> tuple[list[Variable], list[Variable]]:
-        labels = [rv for rv in variables if rv.dtype in pm.discrete_types]
+        labels = [rv for rv in variables if rv.dtype in discrete_types]
         if not labels:
             return super()._sort(variables)
         return labels, [rv for rv in variables if rv not in labels]

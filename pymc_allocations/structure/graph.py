@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
+from pymc.vartypes import discrete_types
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -166,6 +167,6 @@ class ModelGraph:
 
     def _bounds_of_input(self, variable: Variable) -> Interval:
         for rv, x in self.inputs.items():
-            if x is variable and x.dtype in pm.discrete_types:
+            if x is variable and x.dtype in discrete_types:
                 return support_bounds(self.draws[rv], self.facts, self.bounds) or ANYTHING
         return ANYTHING

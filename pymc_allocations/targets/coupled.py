@@ -30,7 +30,7 @@ def coupled_terms(
         for arity, group in sorted(by_arity.items()):
             with contextlib.suppress(Unreadable):
                 if arity <= most:
-                    terms.append(FactorsTerm(sites, group, compile_kwargs))
+                    terms.append(FactorsTerm(sites, reader.dependences, group, compile_kwargs))
                     continue
             left.extend(group)
         return left

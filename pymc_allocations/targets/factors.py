@@ -2,14 +2,17 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import as_log_weight
 from pymc_allocations.kernels.state import Floats, Ints, Ints2, State
+from pymc_allocations.structure.copies import with_copies
+from pymc_allocations.structure.dependence import Dependence, Dependences
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.indexing import classify
 from pymc_allocations.structure.monomial import Unreadable
@@ -87,7 +90,8 @@ class _Round(State):
     values: Floats  # all elements, at the latest evaluation
     elements: Ints
     starts: Ints  # by element, where its factor's table begins
-    strides: Ints2  # by element and colour
+    # By element and colour; 0 for a colour that it lacks, -1 - c for a second copy of c's site.
+    strides: Ints2
     labels: Ints  # by colour
 
 
@@ -97,20 +101,52 @@ def _store(part: _Round) -> None:
     for j in range(len(part.elements)):
         position, counts = part.starts[j], True
         for colour in range(len(labels)):
-            position += labels[colour] * strides[j, colour]
-            # A factor meets each of its states again under every label of a colour that it lacks.
-            counts &= strides[j, colour] > 0 or labels[colour] == 0
+            stride = strides[j, colour]
+            if stride > 0:
+                position += labels[colour] * stride
+            else:  # Count each state once, and only states that one label per site can give.
+                counts &= labels[colour] == (labels[-1 - stride] if stride else 0)
         if counts:
             part.table[position] += as_log_weight(part.values[part.elements[j]])
 
 
-def _scopes_by_element(sites: Sites, summand: Summand, arity: int) -> np.ndarray:
-    dependence = summand.dependence
-    ids = np.broadcast_to(dependence.ids, sites.facts.dimensions(summand.tensor)).ravel()
+def _scopes_by_element(sites: Sites, dependence: Dependence, tensor: Variable) -> np.ndarray:
+    ids = np.broadcast_to(dependence.ids, sites.facts.dimensions(tensor))
     sets = dependence.sets.sorted_indices()
-    places = sets.indptr[ids, None] + np.arange(arity)
+    places = sets.indptr[ids, None] + np.arange(dependence.widest)
     inside = places < sets.indptr[ids + 1, None]
     return np.where(inside, sets.indices.take(places, mode="clip"), -1).astype(np.int64)
+
+
+class _Tabulation(NamedTuple):
+    """Colourings of some sites under which a vector of elements visits all its states."""
+
+    sites: Sites
+    tensor: Variable
+    scopes: np.ndarray  # by element
+    rounds: list[tuple[np.ndarray, np.ndarray]] | None
+
+
+def _tabulation(
+    sites: Sites, dependences: Dependences, tensor: Variable, limit: int
+) -> _Tabulation:
+    scopes = _scopes_by_element(sites, dependences(tensor), tensor)
+    return _Tabulation(sites, tensor, scopes, colourings(scopes, sites.count, limit))
+
+
+def _strides_by_colour(
+    scopes: np.ndarray, coloured: np.ndarray, colours: np.ndarray, sites: Sites
+) -> np.ndarray:
+    """`_Round.strides`, for elements whose `scopes` the `coloured` sites or copies stand for."""
+    by_colour, rows = np.zeros(scopes.shape, np.int64), np.arange(len(scopes))
+    first_colour = np.full(scopes.shape, -1)
+    for column in coloured.T:
+        row, copies = rows[column >= 0], column[column >= 0]
+        place = (scopes[row] == copies[:, None] % sites.count).argmax(1)
+        twin = first_colour[row, place]
+        by_colour[row, colours[copies]] = np.where(twin < 0, sites.label_count**place, -1 - twin)
+        first_colour[row, place] = np.where(twin < 0, colours[copies], twin)
+    return by_colour
 
 
 class FactorsTerm(Term):
@@ -120,7 +156,11 @@ class FactorsTerm(Term):
     state: Factors
 
     def __init__(
-        self, sites: Sites, summands: Sequence[Summand], compile_kwargs: Mapping[str, Any]
+        self,
+        sites: Sites,
+        dependences: Dependences,
+        summands: Sequence[Summand],
+        compile_kwargs: Mapping[str, Any],
     ) -> None:
         self.arity = arity = max(summand.dependence.widest for summand in summands)
         size, count = (
@@ -134,12 +174,15 @@ class FactorsTerm(Term):
         evaluations = min(worthwhile, _MAX_EVALUATIONS)
         if size > evaluations or size * count > _MAX_ENTRIES:
             raise Unreadable
-        padded = np.concatenate([_scopes_by_element(sites, x, arity) for x in summands])
-        factor_of, columns = classify(list(padded.T + 1))
-        scopes = np.column_stack(columns) - 1
-        rounds = colourings(scopes, sites.count, evaluations // size)
-        if rounds is None:
+        plan = own = _tabulation(sites, dependences, tensor, evaluations // size)
+        if not self._is_fixed and (own.rounds is None or len(own.rounds) > 1):
+            copies, over_copies = with_copies(sites, dependences, tensor)
+            other = _tabulation(copies, Dependences(copies), over_copies, 1)
+            plan = other if other.rounds and other.scopes.shape == own.scopes.shape else own
+        if plan.rounds is None:
             raise Unreadable
+        factor_of, columns = classify(list(own.scopes.T + 1))
+        scopes = np.column_stack(columns) - 1
 
         self.summands, self.origins = summands, [summand.origin for summand in summands]
         self.kernels = {
@@ -165,20 +208,16 @@ class FactorsTerm(Term):
         )
         self.cost = 3.0 + 1.5 * len(factors) / sites.count
 
-        self._rounds, values = [], np.zeros(len(padded))
-        for colours, served in rounds:
-            elements = np.flatnonzero(np.isin(factor_of, served))
-            by_colour = np.zeros((len(elements), arity), np.int64)
-            rows, places = np.nonzero(padded[elements] >= 0)
-            by_colour[rows, colours[padded[elements[rows], places]]] = strides[places]
-            labels = np.zeros(arity, np.int64)
-            self._rounds.append(
-                (
-                    colours,
-                    _Round(table, values, elements, factor_of[elements] * size, by_colour, labels),
-                )
+        self._rounds, values = [], np.zeros(len(factor_of))
+        for colours, elements in plan.rounds:
+            by_colour = _strides_by_colour(
+                own.scopes[elements], plan.scopes[elements], colours, sites
             )
-        self._evaluate = sites.graph.function([tensor], compile_kwargs, [sites.labels])
+            starts, labels = factor_of[elements] * size, np.zeros(arity, np.int64)
+            self._rounds.append(
+                (colours, _Round(table, values, elements, starts, by_colour, labels))
+            )
+        self._evaluate = sites.graph.function([plan.tensor], compile_kwargs, [plan.sites.labels])
 
     def refresh(self, point: Point) -> None:
         if self._is_fixed and self._filled:
