@@ -1,9 +1,19 @@
 """Exact, fast PyMC step methods for categorical allocation variables."""
 
 from pymc_allocations import moves
-from pymc_allocations.distributions import InverseWishart
+from pymc_allocations.distributions import InverseWishart, Matching, Permutation
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.steps.hamming_ball import HammingBallStep
+from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
 
-__all__ = ["AllocationSamplerStep", "GibbsStep", "HammingBallStep", "InverseWishart", "moves"]
+__all__ = [
+    "AllocationSamplerStep",
+    "GibbsStep",
+    "HammingBallStep",
+    "InverseWishart",
+    "LocallyBalancedStep",
+    "Matching",
+    "Permutation",
+    "moves",
+]

@@ -36,6 +36,8 @@ class Runner:
     attempt: kernel | None = None
     state: State = field(default_factory=Stateless)
     on_point: Callable[[Point, Target, int], float] | None = None
+    # Called with the phase before the sweeps of each draw, once the terms are refreshed.
+    prepare: Callable[[int], None] | None = None
     # Further entries for `sample_stats`.
     stats: Mapping[str, Callable[[], float]] = field(default_factory=dict)
 

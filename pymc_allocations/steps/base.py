@@ -22,6 +22,7 @@ from pymc_allocations.steps.explanation import explain
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.groups import grouped
 from pymc_allocations.structure.sites import Sites, Support, read_codings
+from pymc_allocations.structure.support import is_pairing
 from pymc_allocations.targets.conditional import Conditional
 
 _MAX_SWEEPS = 16
@@ -33,6 +34,7 @@ class LabelStep(BlockedStep):
     Subclasses say in `_plan` which moves a group gets.
     """
 
+    moves_pairings = False
     tune: bool
     _was_tuning: bool
     _draws: int
@@ -54,6 +56,11 @@ class LabelStep(BlockedStep):
     ) -> None:
         self._model = model = pm.modelcontext(model)
         self._labels, self._moving = self._sort(free_variables(vars, model))
+        for rv in () if self.moves_pairings else filter(is_pairing, self._labels):
+            raise ValueError(
+                f"'{rv.name}' is a {rv.owner.op.name}, and the moves of {type(self).__name__} "
+                "would not keep its entries distinct. Give it to LocallyBalancedStep."
+            )
         if not (sweeps is None or (isinstance(sweeps, numbers.Integral) and sweeps > 0)):
             raise ValueError(f"sweeps must be a positive integer, not {sweeps!r}.")
         self._sweeps, self._support, self._disperse = sweeps, support, disperse
@@ -128,16 +135,20 @@ class LabelStep(BlockedStep):
         point = point or self._default_point
         graph, plans = ModelGraph(self._model, point), []
         for codings in grouped(graph, read_codings(graph, self._labels, self._support)):
-            sites = Sites(graph, codings)
-            check_model(sites, point)
-            conditional = Conditional(
-                sites, point, self._available, self._compile_kwargs, self._collapse, self._moving
-            )
+            conditional = self._condition(Sites(graph, codings), point)
             plans.append(plan := self._plan(conditional))
             if conditional.concentrations:
                 plan.moves = [*plan.moves, Concentration()]
         self._graph, self._plans = graph, plans
         return point
+
+    def _condition(
+        self, sites: Sites, point: Point, kind: type[Conditional] = Conditional
+    ) -> Conditional:
+        check_model(sites, point)
+        return kind(
+            sites, point, self._available, self._compile_kwargs, self._collapse, self._moving
+        )
 
     def _taken_over(self) -> list[Variable]:
         return list(dict.fromkeys(rv for plan in self._plans for rv in plan.conditional.taken_over))

@@ -1,7 +1,7 @@
 """One chain's updates of one group of variables."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,8 @@ class Plan:
     moves_jointly: bool = False
     settles_quickly: bool = False
     tuning_interval: int = 1
+    find_start: Callable[..., None] = find_start
+    find_trouble: Callable[..., str | None] = find_trouble
 
     def compile(self, point: Point) -> list[str]:
         """Compile all that a chain needs, before workers fork. Returns the names of its stats."""
@@ -67,6 +69,7 @@ class Chain:
             )
         self._schedule = Schedule.of(self._runners, rates, plan.conditional.sites.count)
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]
+        self._prepare = [x.prepare for x in self._runners if x.prepare]
         self._extra = [report for runner in self._runners for report in runner.stats.values()]
         self._resting, self._watched, self._patience = 0, 0, _FIRST_CHECK
 
@@ -78,7 +81,7 @@ class Chain:
 
     def start(self, point: Point, dispersed: Collection[Variable]) -> None:
         """Replace the labels in `point` by a feasible start."""
-        find_start(self._conditional, self._target, point, dispersed)
+        self._plan.find_start(self._conditional, self._target, point, dispersed)
         self._conditional.sites.decode(self._target.z, point)
 
     def advance(self, point: Point, phase: int) -> list[float]:
@@ -87,6 +90,8 @@ class Chain:
         if self._resting:
             return [math.nan] * len(self.stat_names)
         self._conditional.enter(point, self._target)
+        for prepare in self._prepare:
+            prepare(phase)
         changed = run_schedule(self._schedule, self._target, self._sweeps[phase], phase)
         self._conditional.record(self._target, point)
         stats = self._schedule.acceptance.tolist()
@@ -100,7 +105,7 @@ class Chain:
         if self._watched < self._patience and not (now and self._watched):
             return None
         changes, draws = self._schedule.changes, self._watched
-        found = find_trouble(
+        found = self._plan.find_trouble(
             self._conditional, self._target, changes, draws, self._plan.moves_jointly
         )
         changes[:], self._watched = 0, 0

@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.random import basic as random
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_allocations.distributions.pairings import PairingRV
 from pymc_allocations.structure.bounds import Bounds, Interval, hull
 from pymc_allocations.structure.facts import Facts
 from pymc_allocations.structure.ops import REARRANGING, bare, op_of
@@ -42,6 +43,8 @@ def support_bounds(draw: Variable, facts: Facts, bounds: Bounds) -> Interval | N
         if isinstance(op, MixtureRV):
             parts: list[Any] = [of_draw(component) for component in inputs[2:]]
             return None if any(part is None for part in parts) else hull(*parts)
+        if isinstance(op, PairingRV):
+            return op.lowest, bounds(inputs[-1])[1] - 1
         if isinstance(op, DiracDeltaRV):
             return bounds(inputs[-1])
         if type(op).__name__ == "DiscreteMarkovChainRV":  # Of pymc_extras, which may be absent.
@@ -68,6 +71,11 @@ def support_bounds(draw: Variable, facts: Facts, bounds: Bounds) -> Interval | N
         return (0, np.inf) if isinstance(op, _COUNTS) else None
 
     return of_draw(draw)
+
+
+def is_pairing(rv: Variable) -> bool:
+    """Whether a variable is a permutation or a matching."""
+    return isinstance(op_of(rv), PairingRV)
 
 
 def is_selection_matrix(draw: Variable, bounds: Bounds) -> bool:

@@ -39,6 +39,8 @@ class Conditional:
     must not depend on them.
     """
 
+    rows_term: Callable[..., Term] = RowsTerm
+
     def __init__(
         self,
         sites: Sites,
@@ -71,7 +73,7 @@ class Conditional:
         densities = [item for item in sites.densities.items() if item[0] not in replaced]
         summands = split_densities(sites, dependences, [*densities, *sites.limits.items()])
         if rows := [x for x in summands if x.dependence.widest == 1]:
-            self.terms.append(RowsTerm(sites, rows, compile_kwargs))
+            self.terms.append(self.rows_term(sites, rows, compile_kwargs))
         coupled = [x for x in summands if x.dependence.widest > 1]
         self.terms += coupled_terms(sums, coupled, compile_kwargs)
 

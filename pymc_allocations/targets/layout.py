@@ -39,6 +39,20 @@ def _scopes(term: Term) -> Iterator[sparse.csr_array]:
         yield sets[np.diff(sets.indptr) > 1]
 
 
+def affected_sites(conditional: Conditional, most: float) -> sparse.csr_array | None:
+    """By site, itself and those that it is coupled to; None if they average more than `most`."""
+    count = conditional.sites.count
+    if not all(term.summands for term in conditional.coupled):
+        return None
+    scopes = [x for term in conditional.coupled for x in _scopes(term)]
+    # Scopes may overlap, so this only keeps the product below from being huge.
+    if sum(np.square(np.diff(x.indptr), dtype=float).sum() for x in scopes) > 16 * most * count:
+        return None
+    joined = sparse.vstack([sparse.eye_array(count, dtype=bool), *scopes], format="csr")
+    affected = sparse.csr_array(joined.T @ joined).sorted_indices()
+    return affected if affected.nnz <= most * count else None
+
+
 def as_rows(conditional: Conditional, matrix: np.ndarray) -> Rows | None:
     """Check that a matrix of all sites is such an arrangement."""
     row_of = np.empty(matrix.size, np.int64)
