@@ -49,19 +49,20 @@ class _Blocks(State):
 
 @helper
 def _next_block(state: _Blocks, target: Target) -> None:
-    order, size = state.order, 0
+    order, size, taken = state.order, 0, 0
     if state.position == len(order):
         shuffle_front(target.rng, order, len(order))
         state.position = 0
     for clique in order[state.position :]:
         members = state.sites[state.first_site[clique] : state.first_site[clique + 1]]
-        if size + len(members) > len(state.block):
+        # Any two cliques must be able to meet, or no swap would ever pass between them.
+        if taken >= 2 and size + len(members) > BLOCK_SIZE:
             break
         for site in members:
             state.block[size] = site
             size += 1
-        state.position += 1
-    state.size = size
+        taken += 1
+    state.size, state.position = size, state.position + taken
 
 
 @inlined
@@ -131,7 +132,7 @@ def _random_walk(state: _Blocks, target: Target, phase: int) -> float:
                 label = other_than(rng, labels, target.z[state.block[place]])
                 move = swaps + place * labels + label
             else:
-                move = below(rng, swaps)
+                move = below(rng, state.size * (state.size - 1) // 2)
             walk.work += 10
             uninformed_move(walk, target, _spell(state, target, move))
     return end_sweep(walk, target, phase)
@@ -147,13 +148,14 @@ class InformedBlocks(Informed):
 
     def start(self, conditional: Conditional) -> Runner:
         count, labels = conditional.sites.count, conditional.sites.label_count
-        size, is_uniform = min(BLOCK_SIZE, count), self.balancing.kind == UNIFORM
+        members, is_uniform = np.bincount(self.cliques), self.balancing.kind == UNIFORM
+        size = min(count, max(BLOCK_SIZE, int(np.sort(members)[-2:].sum())))
         pairs = np.column_stack(np.tril_indices(size if self.swaps else 0, -1))
         moves, label_work = len(pairs) + self.flips * size * labels, 15 + conditional.cost
         move_work = label_work * (2 if is_uniform else moves)
-        one_round = count if is_uniform else MOVES_IN_BLOCK * count / size
+        one_round = count if is_uniform else MOVES_IN_BLOCK * count / BLOCK_SIZE
         walk = self._walk(count, moves, label_work * moves * count / size, move_work, one_round)
-        first_site = np.cumsum([0, *np.bincount(self.cliques)])
+        first_site = np.cumsum([0, *members])
         state = _Blocks(
             walk=walk,
             make=0 if is_uniform else _make.address,
@@ -172,7 +174,7 @@ class InformedBlocks(Informed):
     def describe(self) -> str:
         moves = " and ".join(["flips"] * self.flips + ["swaps"] * self.swaps)
         kept = ", related sites together" * bool(np.bincount(self.cliques).max() > 1)
-        return self._describe(moves, f"in random blocks of up to {BLOCK_SIZE} sites{kept}")
+        return self._describe(moves, f"in random blocks of about {BLOCK_SIZE} sites{kept}")
 
 
 class InformedSwaps(InformedBlocks):
