@@ -110,7 +110,13 @@ def _score(workload: Workload, balancing: str, draws: int, seed: int) -> tuple[f
         float(idata["sample_stats"][f"z_balanced_{name}"].mean()) for name in ("moves", "accept")
     )
     means = ", ".join(f"{x:.4g}" for x in monitored.mean((0, 1)))
-    return ess / seconds, [f"{moves:,.0f}", f"{acceptance:.2g}", means, f"{ess:.0f}", f"{seconds:.1f}"]
+    return ess / seconds, [
+        f"{moves:,.0f}",
+        f"{acceptance:.2g}",
+        means,
+        f"{ess:.0f}",
+        f"{seconds:.1f}",
+    ]
 
 
 def compare(names: list[str], seed: int) -> None:

@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_allocations as pa
-from pymc_allocations.moves import informed_pairs
+from pymc_allocations.moves import informed_matching
 from tests.harness import (
     FALSE_ALARM,
     INTERPRETED,
@@ -86,11 +86,31 @@ def test_every_balancing_function_keeps_the_posterior(kind, balancing):
     assert_invariant(make_step(exact, balancing=balancing), exact, trials=4000)
 
 
-@pytest.mark.parametrize("kind", ["permutation", "matching"])
-def test_short_shortlist_still_reaches_everything(kind, monkeypatch):
-    monkeypatch.setattr(informed_pairs, "_PAIRS_PER_ROW", 2)
-    exact = posterior(kind)
+def test_short_shortlist_still_reaches_everything(monkeypatch):
+    monkeypatch.setattr(informed_matching, "_PAIRS_PER_ROW", 2)
+    exact = posterior("matching")
     assert_samples(pa.LocallyBalancedStep(exact.rvs, model=exact.model), exact, draws=2000)
+
+
+@pytest.mark.parametrize("is_partial", [False, True])
+def test_many_rows_with_most_pairs_left_out(is_partial):
+    """Independent groups of three, scattered over several words of the bit sets."""
+    rng, states = np.random.default_rng(0), all_states(3, 3 if is_partial else None)
+    rows, columns = (rng.permutation(150).reshape(50, 3) for _ in range(2))
+    inside, log_w = rng.normal(size=(50, 3, 3)), np.full((150, 150), -3000.0)
+    log_w[rows[..., None], columns[:, None]] = inside
+    with pm.Model() as model:
+        z = pa.Matching("z", 150, 150) if is_partial else pa.Permutation("z", 150)
+        pm.Potential("w", pt.switch(z >= 0, pt.as_tensor(log_w)[np.arange(150), z], 0).sum())
+        step = pa.LocallyBalancedStep(z, compile_kwargs=INTERPRETED, rng=0)
+    point, draws = model.initial_point(), []
+    for draw in range(1100):
+        step.tune = draw < 100
+        point, _ = step.step(point)
+        draws.append(point["z"][rows[:, 0]] == columns[:, 0])
+    masses = special.softmax(np.where(states >= 0, inside[:, ROWS[:3], states], 0).sum(-1), 1)
+    by_tens = np.reshape(draws[100:], (1, -1, 5, 10)).sum(-1)
+    assert_mean(by_tens, (masses @ (states[:, 0] == 0)).reshape(5, 10).sum(-1))
 
 
 @pytest.mark.parametrize("balancing", ["barker", "uniform"])

@@ -27,6 +27,7 @@ PICK_COST, WEIGHT_COST = 60.0, 20.0
 # A sweep is long enough once only this share of its changes is left standing at its end.
 _LASTING_SHARE = 0.4
 _MOST_PASSES = 10  # The most work in a sweep, in evaluations of the whole neighbourhood.
+_WORK_PER_SETUP = 4
 _RESCUE_SHARE = 0.1  # Of the sweeps, those that use Barker's function in place of one that sticks.
 
 
@@ -151,9 +152,16 @@ class Informed(Move):
         return self.balancing.compile()
 
     def _walk(
-        self, sites: int, moves: int, pass_work: float, move_work: float, least_length: float = 2
+        self,
+        sites: int,
+        moves: int,
+        pass_work: float,
+        move_work: float,
+        least_length: float = 2,
+        setup_work: float = 0,
     ) -> Walk:
-        """The work is that of weighing all neighbours, and a guess at that of a proposal."""
+        """The work of weighing all neighbours, of a proposal (a guess), and of opening a sweep."""
+        least_work = self.least_work + _WORK_PER_SETUP * setup_work
         return Walk(
             tree=SumTree.of(moves),
             log_ratios=np.full(moves, IMPOSSIBLE),
@@ -161,10 +169,10 @@ class Informed(Move):
             kind=self.balancing.kind,
             address=self._compiled[0],
             can_stick=self.balancing.can_stick,
-            length=np.array([max(sites, least_length, self.least_work / move_work)], float),
+            length=np.array([max(sites, least_length, least_work / move_work)], float),
             least_length=least_length,
-            least_work=self.least_work,
-            most_work=self.least_work + _MOST_PASSES * pass_work,
+            least_work=least_work,
+            most_work=least_work + _MOST_PASSES * pass_work,
             before=np.zeros(sites, np.int64),
         )
 

@@ -66,6 +66,14 @@ def _next_block(state: _Blocks, target: Target) -> None:
 
 
 @inlined
+def _goes_on(state: _Blocks, count: int) -> bool:
+    """A sweep is made of whole rounds, so that it misses no site."""
+    made = state.walk.proposals
+    in_round = state.position < len(state.order)
+    return made == 0 or in_round or made + state.walk.least_length / 2 < count
+
+
+@inlined
 def _spell(state: _Blocks, target: Target, move: int) -> int:
     """Put a move's change in `target`, and return how many sites it changes."""
     z, block, pairs = target.z, state.block, state.pairs
@@ -113,7 +121,7 @@ def _make(state: _Blocks, target: Target, move: int) -> float:
 def _sweep(state: _Blocks, target: Target, phase: int) -> float:
     walk = state.walk
     count = begin_sweep(walk, target, phase)
-    while walk.proposals < count:
+    while _goes_on(state, count):
         _next_block(state, target)
         _weigh_block(state, target)
         informed_moves(state, target, MOVES_IN_BLOCK - 1 + below(target.rng, 3))
@@ -124,7 +132,7 @@ def _sweep(state: _Blocks, target: Target, phase: int) -> float:
 def _random_walk(state: _Blocks, target: Target, phase: int) -> float:
     walk, rng, labels, swaps = state.walk, target.rng, target.label_count, len(state.pairs)
     count = begin_sweep(walk, target, phase)
-    while walk.proposals < count:
+    while _goes_on(state, count):
         _next_block(state, target)
         for _ in range(state.size + below(rng, 2)):
             if state.flips and (swaps == 0 or rng.random() < 0.5):

@@ -96,7 +96,9 @@ class InformedFlips(Informed):
         site_work = labels * (5 + sum(term.cost for term in conditional.coupled))
         weighing = site_work + labels * WEIGHT_COST
         move_work = PICK_COST + weighing * self.affected.nnz / count
-        walk = self._walk(count, count * labels, count * weighing, move_work)
+        walk = self._walk(
+            count, count * labels, count * weighing, move_work, setup_work=count * site_work
+        )
         state = _Flips(
             walk,
             _make.address,

@@ -13,8 +13,10 @@ from pymc_allocations.moves.gibbs import Gibbs
 from pymc_allocations.moves.informed_blocks import BLOCK_SIZE, InformedBlocks, InformedSwaps
 from pymc_allocations.moves.informed_flips import InformedFlips
 from pymc_allocations.moves.informed_links import InformedLinks
-from pymc_allocations.moves.informed_pairs import InformedPairs
+from pymc_allocations.moves.informed_matching import InformedMatching
+from pymc_allocations.moves.informed_permutation import InformedTranspositions
 from pymc_allocations.moves.move import Move, Point
+from pymc_allocations.moves.pair_walk import PairWalk
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.pairings import find_pairing_start, find_pairing_trouble
@@ -28,7 +30,7 @@ from pymc_allocations.targets.pair_table import PairingConditional
 
 _NEIGHBORHOODS = ("flip", "swap")
 _MOST_AFFECTED = 32  # Sites that a flip reweighs on average, beyond which blocks are cheaper.
-_WORK_PER_OVERHEAD = 1.5
+_WORK_PER_OVERHEAD = 0.6
 
 
 def _as_names(neighborhood: str | Sequence[str] | None) -> frozenset[str] | None:
@@ -145,11 +147,11 @@ class LocallyBalancedStep(LabelStep):
         if names and (is_partial or "flip" in names) and all(map(is_pairing, self._labels)):
             raise ValueError(f"{sites.names} has moves of its own. Leave out neighborhood=.")
         work = self._least_work(conditional, table.refresh_cost if table else 0)
-        move = (
-            InformedPairs(self._balancing, work, is_partial, table)
-            if table and len(conditional.terms) == 1
-            else InformedLinks(self._balancing, work, is_partial)
-        )
+        move = InformedLinks(self._balancing, work, is_partial)
+        if table and len(conditional.terms) == 1:
+            informed = InformedMatching if is_partial else InformedTranspositions
+            kind = PairWalk if self._balancing.kind == UNIFORM else informed
+            move = kind(self._balancing, work, is_partial, table)
         return Plan(
             conditional,
             [move],
