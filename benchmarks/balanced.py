@@ -3,7 +3,8 @@
     python -m benchmarks.balanced [--seed 0] [--only linkage moves]
 
 Both samplers are `LocallyBalancedStep` with default settings, one with ``balancing="uniform"``.
-The score is the smallest bulk ESS per CPU second of `pm.sample`, from its first iteration.
+The score is the smallest bulk ESS per CPU second of `pm.sample`, from its first iteration. The
+random walk's chains barely meet on the permutation, which flatters its ESS there.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from threadpoolctl import threadpool_limits
 import pymc_allocations as pa
 from benchmarks.measure import cpu_time, print_header, print_row
 from benchmarks.ours import QUIET
+from benchmarks.peers.job import CHAINS
 from benchmarks.workloads import Draws, Workload
 from pymc_allocations.moves.move import SAMPLING
 
@@ -83,11 +85,11 @@ def linkage(n: int = 1000, distortion: float = 0.001, seed: int = 0) -> Workload
     return Workload({"log_w": log_w}, model, links_errors_and_parameters)
 
 
-# Each experiment with its draws: informed, and by the random walk, whose draws cost more.
+# Each experiment with its draws a chain: informed, and by the random walk, whose draws cost more.
 EXPERIMENTS: dict[str, tuple[Callable[..., Workload], int, int]] = {
-    "permutation": (permutation, 4000, 600),
-    "ising": (ising, 1000, 600),
-    "linkage": (linkage, 2000, 400),
+    "permutation": (permutation, 1500, 1200),
+    "ising": (ising, 250, 250),
+    "linkage": (linkage, 500, 100),
 }
 
 
@@ -101,8 +103,8 @@ def _score(workload: Workload, balancing: str, draws: int, seed: int) -> tuple[f
             return step.step(point)
 
         step.step = first_iteration
-        tune = max(100, draws // 5)
-        idata = pm.sample(draws, tune=tune, step=step, chains=1, random_seed=seed, **QUIET)
+        tune = min(100, draws // 2)
+        idata = pm.sample(draws, tune=tune, step=step, chains=CHAINS, random_seed=seed, **QUIET)
     seconds, posterior = cpu_time() - started[0], idata["posterior"]
     monitored = workload.monitor({name: posterior[name].values for name in posterior.data_vars})
     ess = min(float(az.ess(x)) for x in np.moveaxis(monitored, -1, 0))

@@ -28,7 +28,7 @@ from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import Target
 
 BLOCK_SIZE = 8
-MOVES_IN_BLOCK = 3  # On average.
+MOVES_IN_BLOCK = 7  # On average. In a block that is not in doubt, they cost next to nothing.
 
 
 class _Blocks(State):

@@ -21,7 +21,7 @@ from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.rows import check_size
 
 # No round number, which a table could hit exactly and rounding then decide differently each way.
-_LOG_BOUND = 3 * np.pi
+_LOG_BOUND = 2.2 * np.pi
 _RATIO_COST = 1.0  # Rough nanoseconds.
 
 

@@ -30,7 +30,6 @@ from pymc_allocations.targets.pair_table import PairingConditional
 
 _NEIGHBORHOODS = ("flip", "swap")
 _MOST_AFFECTED = 32  # Sites that a flip reweighs on average, beyond which blocks are cheaper.
-_WORK_PER_OVERHEAD = 0.6
 
 
 def _as_names(neighborhood: str | Sequence[str] | None) -> frozenset[str] | None:
@@ -161,6 +160,5 @@ class LocallyBalancedStep(LabelStep):
         )
 
     def _least_work(self, conditional: Conditional, refresh_cost: float = 0) -> float:
-        """Enough that the moves take most of a draw's time, unless the user counts the sweeps."""
-        overhead = self._draw_overhead(conditional) + refresh_cost
-        return 0.0 if self._sweeps else _WORK_PER_OVERHEAD * overhead
+        """Enough that the moves take half of a draw's time, unless the user counts the sweeps."""
+        return 0.0 if self._sweeps else self._draw_overhead(conditional) + refresh_cost
