@@ -179,7 +179,7 @@ class InformedBlocks(Informed):
         )
         return self._runner(_random_walk if is_uniform else _sweep, state)
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         moves = " and ".join(["flips"] * self.flips + ["swaps"] * self.swaps)
         kept = ", related sites together" * bool(np.bincount(self.cliques).max() > 1)
         return self._describe(moves, f"in random blocks of about {BLOCK_SIZE} sites{kept}")

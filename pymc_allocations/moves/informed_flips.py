@@ -110,6 +110,6 @@ class InformedFlips(Informed):
         )
         return self._runner(_sweep, state)
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         sites = self.affected.nnz / self.affected.shape[0]
         return self._describe("flips", f"in one sum tree, where a move reweighs {sites:.2g} sites")

@@ -197,7 +197,7 @@ class InformedLinks(Informed):
         state = _Block(walk, make, links, np.arange(count), size, columns, 0, work)
         return self._runner(_random_walk if is_uniform else _sweep, state)
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         blocks = f"in random blocks of {_BLOCK_ROWS} rows"
         return self._describe(
             self._moves, "among all pairs" if self.balancing.kind == UNIFORM else blocks

@@ -102,7 +102,7 @@ class InformedTranspositions(PairWalk):
 
         return replace(self._runner(_sweep, state), prepare=prepare)
 
-    def describe(self) -> str:
+    def describe(self, conditional: Conditional) -> str:
         return self._describe(
             self._moves, "in a sum tree of the plausible ones, with a random walk over all"
         )

@@ -20,7 +20,7 @@ from pymc_allocations.moves.pair_walk import PairWalk
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.pairings import find_pairing_start, find_pairing_trouble
-from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.sites import Sites, read_codings
 from pymc_allocations.structure.support import is_pairing
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.factors import FactorsTerm
@@ -107,7 +107,8 @@ class LocallyBalancedStep(LabelStep):
                 f"{sites.names} is a batch of shape {coding.shape}, and this step moves one "
                 "permutation or matching at a time. Make each a variable of its own."
             )
-        if sites.label_count != coding.values[-1] + 1 or coding.low != coding.rv.owner.op.lowest:
+        [own] = read_codings(sites.graph, [coding.rv], None)
+        if coding.low != own.low or not np.array_equal(coding.values, own.values):
             raise ValueError(f"The values of {sites.names} are known. Leave it out of support=.")
         # The moves keep the constraint, within which the variable's own density is level.
         sites.densities[coding.rv] = pt.zeros(())

@@ -11,7 +11,7 @@ from pymc_allocations.moves.balancing import Balancing
 from pymc_allocations.moves.informed_links import InformedLinks
 from pymc_allocations.moves.move import SAMPLING
 from pymc_allocations.steps.diagnosis import no_feasible_state
-from pymc_allocations.steps.start import _violations
+from pymc_allocations.steps.start import violations
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets.changes import load, log_ratio_of
 from pymc_allocations.targets.conditional import Conditional
@@ -51,13 +51,13 @@ def find_pairing_start(
             f"The start of {sites.names} holds the value {uses.argmax()} more than once. "
             "Check its initval."
         )
-    if not dispersed and not _violations(target):
+    if not dispersed and not violations(target):
         return
     if (scattered := _noisy_best(conditional, target.rng)) is not None:
         for candidate in (scattered, given):
             target.z[:] = candidate
             load(target)
-            if not _violations(target):
+            if not violations(target):
                 return
         # Metropolis' rule accepts whatever violates fewer constraints.
         target.z[:] = scattered
@@ -65,7 +65,7 @@ def find_pairing_start(
         assert walk.attempt
         for _ in range(_REPAIR_SWEEPS):
             load(target)
-            if not _violations(target):
+            if not violations(target):
                 return
             walk.attempt(walk.state, target, SAMPLING)
     raise no_feasible_state(sites, point, target.z)

@@ -51,7 +51,7 @@ def _scatter(target: Target) -> None:
 
 
 @kernel
-def _violations(target: Target) -> float:
+def violations(target: Target) -> float:
     """How many elements of the density are zero."""
     z, log_density = target.z, 0.0
     for site in range(len(z)):
@@ -69,7 +69,7 @@ def _repair(target: Target) -> None:
 
 def compile_start() -> None:
     """Compile before workers fork, so that they do not each do it."""
-    for function in (_scatter, _violations):
+    for function in (_scatter, violations):
         assert function.address
 
 
@@ -98,11 +98,11 @@ def find_start(
     for candidate in candidates():
         target.z[:] = candidate
         load(target)
-        history = [_violations(target)]
+        history = [violations(target)]
         while history[-1] and (len(history) <= _PATIENCE or history[-1] < history[-1 - _PATIENCE]):
             _repair(target)
             load(target)
-            history.append(_violations(target))
+            history.append(violations(target))
         if not history[-1]:
             return
     raise no_feasible_state(sites, point, target.z)
