@@ -28,8 +28,7 @@ def _batch(size: TensorVariable) -> tuple[Any, ...]:
 
 def _as_count(count: TensorLike, name: str) -> TensorVariable:
     tensor = pt.as_tensor_variable(count)
-    is_empty = isinstance(tensor, Constant) and np.any(tensor.data < 1)
-    if tensor.ndim or "int" not in tensor.dtype or is_empty:
+    if tensor.ndim or (isinstance(tensor, Constant) and (tensor.data < 1 or tensor.data % 1)):
         raise ValueError(f"{name} must be a positive integer, not {count!r}.")
     if isinstance(tensor, Constant):
         return pt.constant(tensor.data, dtype="int64")

@@ -47,7 +47,7 @@ def _weigh_row(state: _Transpositions, target: Target, row: int) -> None:
     for word in range(within.shape[1]):
         part, now = log_ratios[64 * word :], 0
         for bit in range(64):
-            now |= np.int64(abs(part[bit]) < _LOG_BOUND) << bit
+            now |= int(abs(part[bit]) < _LOG_BOUND) << bit
         pending, changed = now | within[row, word], now ^ within[row, word]
         within[row, word] = now
         while pending:

@@ -14,6 +14,7 @@ from pymc_allocations.targets.changes import draw_collapsed, load
 from pymc_allocations.targets.conditional import Conditional
 
 SEARCH_DRAWS = 200
+TUNING_INTERVAL = 8
 _FIRST_CHECK = 10  # Draws before the first look for frozen labels; each later one waits 4x longer.
 
 

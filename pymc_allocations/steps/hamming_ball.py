@@ -11,11 +11,9 @@ from pymc_allocations.moves.joint_ball import JointBall
 from pymc_allocations.moves.move import Move
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.blocks import Blocks, Radius, as_radii, plan_balls
-from pymc_allocations.steps.chain import Plan
+from pymc_allocations.steps.chain import TUNING_INTERVAL, Plan
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS
-
-_TUNING_INTERVAL = 8
 
 
 class HammingBallStep(LabelStep):
@@ -99,5 +97,5 @@ class HammingBallStep(LabelStep):
             moves.append(JointBall(self._moving, rows, ball.block_size, ball.radii))
         sweeps = self._sweep_count(conditional, ball.cost(conditional))
         # Unless a move of ours adapts, the rest of warm-up is for NUTS.
-        interval = 1 if self._moving else _TUNING_INTERVAL
+        interval = 1 if self._moving else TUNING_INTERVAL
         return Plan(conditional, moves, sweeps, moves_jointly=True, tuning_interval=interval)

@@ -18,7 +18,7 @@ from pymc_allocations.moves.informed_permutation import InformedTranspositions
 from pymc_allocations.moves.move import Move, Point
 from pymc_allocations.moves.pair_walk import PairWalk
 from pymc_allocations.steps.base import LabelStep
-from pymc_allocations.steps.chain import Plan
+from pymc_allocations.steps.chain import TUNING_INTERVAL, Plan
 from pymc_allocations.steps.pairings import find_pairing_start, find_pairing_trouble
 from pymc_allocations.structure.sites import Sites, read_codings
 from pymc_allocations.structure.support import is_pairing
@@ -139,7 +139,9 @@ class LocallyBalancedStep(LabelStep):
                 if moves
                 else InformedBlocks(self._balancing, work, together, flips, swaps)
             )
-        return Plan(conditional, moves, sweeps, moves_jointly=swaps)
+        return Plan(
+            conditional, moves, sweeps, moves_jointly=swaps, tuning_interval=TUNING_INTERVAL
+        )
 
     def _plan_pairing(self, conditional: PairingConditional) -> Plan:
         sites, table, is_partial = conditional.sites, conditional.table, conditional.is_partial
