@@ -23,7 +23,6 @@ from threadpoolctl import threadpool_limits
 import pymc_allocations as pa
 from benchmarks.measure import cpu_time, print_header, print_row
 from benchmarks.ours import QUIET
-from benchmarks.peers.job import CHAINS
 from benchmarks.workloads import Draws, Workload
 from pymc_allocations.moves.move import SAMPLING
 
@@ -85,15 +84,15 @@ def linkage(n: int = 1000, distortion: float = 0.001, seed: int = 0) -> Workload
     return Workload({"log_w": log_w}, model, links_errors_and_parameters)
 
 
-# Each experiment with its draws a chain: informed, and by the random walk, whose draws cost more.
-EXPERIMENTS: dict[str, tuple[Callable[..., Workload], int, int]] = {
-    "permutation": (permutation, 1500, 1200),
-    "ising": (ising, 250, 250),
-    "linkage": (linkage, 500, 100),
+# Each experiment with its arguments to `pm.sample`, which are the same for both samplers.
+EXPERIMENTS: dict[str, tuple[Callable[..., Workload], dict[str, int]]] = {
+    "permutation": (permutation, {"chains": 4, "tune": 200, "draws": 3500}),
+    "ising": (ising, {"chains": 2, "tune": 200, "draws": 1000}),
+    "linkage": (linkage, {"chains": 2, "tune": 300, "draws": 600}),
 }
 
 
-def _score(workload: Workload, balancing: str, draws: int, seed: int) -> tuple[float, list[Any]]:
+def _score(workload: Workload, balancing: str, **options: int) -> tuple[float, list[Any]]:
     with workload.model as model:
         step, started = pa.LocallyBalancedStep(model["z"], balancing=balancing), []
 
@@ -103,8 +102,7 @@ def _score(workload: Workload, balancing: str, draws: int, seed: int) -> tuple[f
             return step.step(point)
 
         step.step = first_iteration
-        tune = min(100, draws // 2)
-        idata = pm.sample(draws, tune=tune, step=step, chains=CHAINS, random_seed=seed, **QUIET)
+        idata = pm.sample(step=step, **QUIET, **options)
     seconds, posterior = cpu_time() - started[0], idata["posterior"]
     monitored = workload.monitor({name: posterior[name].values for name in posterior.data_vars})
     ess = min(float(az.ess(x)) for x in np.moveaxis(monitored, -1, 0))
@@ -127,11 +125,11 @@ def compare(names: list[str], seed: int) -> None:
         *("ESS", "CPU s", "ESS/s", "gain"),
     )
     for name in names:
-        build, informed_draws, uniform_draws = EXPERIMENTS[name]
+        build, options = EXPERIMENTS[name]
         workload = build(seed=seed)
-        baseline, cells = _score(workload, "uniform", uniform_draws, seed)
+        baseline, cells = _score(workload, "uniform", random_seed=seed, **options)
         print_row(name, "uniform", *cells, f"{baseline:.3g}", "")
-        score, cells = _score(workload, "barker", informed_draws, seed)
+        score, cells = _score(workload, "barker", random_seed=seed, **options)
         print_row(name, "barker", *cells, f"{score:.3g}", f"{score / baseline:.1f}x")
 
 

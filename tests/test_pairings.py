@@ -73,7 +73,9 @@ def test_dims_support_points_and_prior_draws():
     with pm.Model(coords={"copy": range(2), "row": list("abc")}) as model:
         pa.Permutation("rho", 3, dims=("copy", "row"))
         pa.Matching("m", 3, 3, dims="row")
-        prior = pm.sample_prior_predictive(4, random_seed=0, compile_kwargs=INTERPRETED)["prior"]
+        prior = pm.sample_prior_predictive(4, random_seed=0, compile_kwargs=dict(INTERPRETED))[
+            "prior"
+        ]
     assert prior["rho"].shape == (1, 4, 2, 3) and prior["m"].dims[-1] == "row"
     point = model.initial_point()
     assert point["rho"].tolist() == [[0, 1, 2]] * 2 and point["m"].tolist() == [-1] * 3
