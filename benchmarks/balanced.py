@@ -86,9 +86,9 @@ def linkage(n: int = 1000, distortion: float = 0.001, seed: int = 0) -> Workload
 
 # Each experiment with its arguments to `pm.sample`, which are the same for both samplers.
 EXPERIMENTS: dict[str, tuple[Callable[..., Workload], dict[str, int]]] = {
-    "permutation": (permutation, {"chains": 4, "tune": 200, "draws": 3500}),
-    "ising": (ising, {"chains": 2, "tune": 200, "draws": 1000}),
-    "linkage": (linkage, {"chains": 2, "tune": 300, "draws": 600}),
+    "permutation": (permutation, {"chains": 4, "tune": 100, "draws": 1200}),
+    "ising": (ising, {"chains": 2, "tune": 200, "draws": 800}),
+    "linkage": (linkage, {"chains": 2, "tune": 300, "draws": 300}),
 }
 
 

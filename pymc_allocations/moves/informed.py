@@ -27,7 +27,6 @@ PICK_COST, WEIGHT_COST = 60.0, 20.0
 # A sweep is long enough once only this share of its changes is left standing at its end.
 _LASTING_SHARE = 0.4
 _MOST_PASSES = 10  # The most work in a sweep, in evaluations of the whole neighbourhood.
-_WORK_PER_SETUP = 4
 _RESCUE_SHARE = 0.1  # Of the sweeps, those that use Barker's function in place of one that sticks.
 
 
@@ -161,7 +160,7 @@ class Informed(Move):
         setup_work: float = 0,
     ) -> Walk:
         """The work of weighing all neighbours, of a proposal (a guess), and of opening a sweep."""
-        least_work = self.least_work + _WORK_PER_SETUP * setup_work
+        least_work = self.least_work + setup_work
         return Walk(
             tree=SumTree.of(moves),
             log_ratios=np.full(moves, IMPOSSIBLE),

@@ -151,7 +151,7 @@ class InformedMatching(PairWalk):
         count, labels = conditional.sites.count, conditional.sites.label_count
         room = min(count * (labels - 1), _PAIRS_PER_ROW * max(count, labels))
         move_work = 4 * room / count * _PAIR_COST + 10 * WEIGHT_COST
-        pairing = self._pairing(conditional, room, move_work, setup_work=room)
+        pairing = self._pairing(conditional, room, move_work, setup_work=room * _PAIR_COST)
         rows, columns, by_column = np.zeros((3, room), np.int64)
         state = _Shortlist(
             walk=pairing.walk,

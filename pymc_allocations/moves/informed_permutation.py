@@ -22,6 +22,7 @@ from pymc_allocations.targets.rows import check_size
 
 # No round number, which a table could hit exactly and rounding then decide differently each way.
 _LOG_BOUND = 2.2 * np.pi
+_ROUNDS = 10  # The least work in a sweep, against that of weighing every row as it opens.
 _RATIO_COST = 1.0  # Rough nanoseconds.
 
 
@@ -84,7 +85,7 @@ class InformedTranspositions(PairWalk):
         count = conditional.sites.count
         check_size(conditional.sites, 6 * count**2)
         row_work, words = count * _RATIO_COST + 10 * WEIGHT_COST, -(-count // 64)
-        pairing = self._pairing(conditional, count**2, 2 * row_work, count * row_work)
+        pairing = self._pairing(conditional, count**2, 2 * row_work, _ROUNDS * count * row_work)
         log_ratios = aligned_zeros(64 * words)
         log_ratios[:] = IMPOSSIBLE
         by_row, by_label = np.zeros((2, count, count))

@@ -26,7 +26,7 @@ from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.pair_table import PairTable, PairTableTerm, pair_score
 
 BLIND_COST = 20.0  # Rough nanoseconds for a proposal.
-_BLIND_SHARE = 0.15  # Of the work of an informed sweep.
+_BLIND_SHARE = 0.1  # Of the work of an informed sweep.
 
 
 class Pairing(State):
