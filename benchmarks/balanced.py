@@ -21,8 +21,8 @@ from scipy import optimize
 from threadpoolctl import threadpool_limits
 
 import pymc_allocations as pa
-from benchmarks.measure import cpu_time, print_header, print_row
-from benchmarks.ours import QUIET
+from benchmarks.measure import print_header, print_row
+from benchmarks.ours import step_on_z, timed_sample
 from benchmarks.workloads import Draws, Workload
 from pymc_allocations.moves.move import SAMPLING
 
@@ -93,17 +93,9 @@ EXPERIMENTS: dict[str, tuple[Callable[..., Workload], dict[str, int]]] = {
 
 
 def _score(workload: Workload, balancing: str, **options: int) -> tuple[float, list[Any]]:
-    with workload.model as model:
-        step, started = pa.LocallyBalancedStep(model["z"], balancing=balancing), []
-
-        def first_iteration(point: dict[str, np.ndarray]) -> Any:
-            del step.step
-            started.append(cpu_time())
-            return step.step(point)
-
-        step.step = first_iteration
-        idata = pm.sample(step=step, **QUIET, **options)
-    seconds, posterior = cpu_time() - started[0], idata["posterior"]
+    make_step = step_on_z("LocallyBalancedStep", balancing=balancing)
+    idata, _, seconds = timed_sample(workload.model, make_step, **options)
+    posterior = idata["posterior"]
     monitored = workload.monitor({name: posterior[name].values for name in posterior.data_vars})
     ess = min(float(az.ess(x)) for x in np.moveaxis(monitored, -1, 0))
     moves, acceptance = (

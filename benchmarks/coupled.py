@@ -13,8 +13,8 @@ from benchmarks.workloads import WORKLOADS
 TARGET = 10
 # By workload, the steps to try and the error of the reference itself.
 CASES = {
-    "selection": (("HammingBallStep", "GibbsStep"), 0.005),
-    "factorial_hmm": (("HammingBallStep", "GibbsStep"), 0.0),
+    "selection": (("HammingBallStep", "LocallyBalancedStep"), 0.005),
+    "factorial_hmm": (("HammingBallStep",), 0.0),
 }
 
 

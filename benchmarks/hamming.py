@@ -38,11 +38,11 @@ def tumour(seed: int) -> None:
         "Gibbs and NUTS": lambda _: pa.GibbsStep(z),
         "ball of radius 2, weights jointly": lambda _: pa.HammingBallStep([z, size], radius=2),
     }.items():
-        posterior, _, seconds = ours.timed_sample(
+        idata, _, seconds = ours.timed_sample(
             model, make_step, draws=2000, tune=300, chains=4, random_seed=seed
         )
         # In the linear tree, the clones with the last mutations also carry the middle ones.
-        labels, weights = posterior["z"].values, posterior["w"].values
+        labels, weights = (idata["posterior"][name].values for name in "zw")
         middle, last = labels[:, :, EACH : 2 * EACH].mean(2), labels[:, :, 2 * EACH :].mean(2)
         nested = (middle * last * weights).sum(-1) / 0.3
         tree = np.sign(nested - 0.5) * (abs(nested - 0.5) > 0.35)  # 0 for a blend of both

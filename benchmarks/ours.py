@@ -26,7 +26,7 @@ def step_on_z(name: str, **options: Any) -> MakeStep:
 
 
 def timed_sample(model: pm.Model, make_step: MakeStep, **options: Any) -> tuple[Any, float, float]:
-    """The posterior, the CPU seconds before the first iteration, and those from then on."""
+    """The result, the CPU seconds before the first iteration, and those from then on."""
     begin = cpu_time()
     with model:
         step = make_step(model)
@@ -40,7 +40,7 @@ def timed_sample(model: pm.Model, make_step: MakeStep, **options: Any) -> tuple[
         step.step = first_iteration
         idata = pm.sample(step=step, **QUIET, **options)
     end = cpu_time()
-    return idata["posterior"], started[0] - begin, end - started[0]
+    return idata, started[0] - begin, end - started[0]
 
 
 def run(
@@ -58,17 +58,17 @@ def run(
             workload.model, make_step, draws=1, tune=1, chains=1, random_seed=seed
         )  # fills caches
         while not runs or setup + cpu < CHAINS * seconds:
-            posterior, before, after = timed_sample(
+            idata, before, after = timed_sample(
                 workload.model,
                 make_step,
                 chains=CHAINS,
                 random_seed=int(rng.integers(2**31)),
                 **options,
             )
-            setup, cpu = setup + before, cpu + after
+            posterior, setup, cpu = idata["posterior"], setup + before, cpu + after
             iterations += CHAINS * int(posterior.attrs["tuning_steps"] + posterior.sizes["draw"])
             runs.append(estimate(workload, {v: posterior[v].values for v in posterior.data_vars}))
-            del posterior  # or two traces are held at once
+            del idata, posterior  # or two traces are held at once
     return pool(runs).result("ours", "", {}, cpu, setup, iterations)
 
 
