@@ -157,3 +157,14 @@ def test_huge_ratios_neither_overflow_nor_freeze(is_wide, balancing):
 def test_bad_options_are_refused(options, message):
     with pm.Model(), pytest.raises(ValueError, match=message):
         pa.LocallyBalancedStep(pm.Bernoulli("z", 0.5), **options)
+
+
+def test_default_swaps_under_a_constraint_written_as_a_logarithm():
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", [[0.3, 0.6], [0.5, 0.5]], initval=np.array([[1, 0]] * 2))
+        pm.Potential("one", pt.log(pt.eq(z[:, 0] + z[:, 1], 1).astype("float64")))
+    assert_invariant(
+        pa.LocallyBalancedStep(z, model=model),
+        enumerate_posterior(model, {z: range(2)}),
+        trials=2000,
+    )

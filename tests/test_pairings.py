@@ -178,3 +178,28 @@ def test_start_is_feasible_and_a_frozen_permutation_is_reported(caplog):
         assert allowed[ROWS, step.step({"z": ROWS})[0]["z"]].all()
         pm.sample(20, tune=20, step=step, chains=1, random_seed=0, model=model, **QUIET)
     assert "'z' did not move" in caplog.text
+
+
+def test_random_size_is_refused():
+    with pm.Model(), pytest.raises(ValueError, match="size of 'z' is random"):
+        pa.LocallyBalancedStep(pa.Matching("z", 3, pm.DiscreteUniform("columns", 1, 3)))
+
+
+def test_shortlist_holds_contested_and_doubtful_pairs():
+    weights = np.where(np.eye(300), 10.0, -30)
+    weights[:3, :3], weights[9, 9] = [[60, 30, 30], [70, -30, -30], [-30] * 3], np.log(0.15 / 0.85)
+    with pm.Model():
+        m = pa.Matching("m", 300, 300)
+        pm.Potential("links", pt.switch(m >= 0, pt.as_tensor(weights)[np.arange(300), m], 0))
+        idata = pm.sample(
+            tune=100, step=pa.LocallyBalancedStep(m), chains=2, random_seed=0, **QUIET
+        )
+    assert_mean(idata["posterior"]["m"].values[..., [0, 9]] == [1, 9], [0.5, 0.15])
+
+
+def test_certain_links_are_not_reported(caplog):
+    with pm.Model():
+        m, weights = pa.Matching("m", 3, 3), np.where(np.eye(3), 25.0, -np.inf)
+        pm.Potential("links", pt.switch(m >= 0, pt.as_tensor(weights)[np.arange(3), m], 0))
+        pm.sample(100, tune=50, step=pa.LocallyBalancedStep(m), chains=1, random_seed=0, **QUIET)
+    assert "did not move" not in caplog.text

@@ -12,16 +12,21 @@ from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target
 from pymc_allocations.targets.layout import find_chains
 from pymc_allocations.targets.tiles import sweep_tiles
 
+_RUNS_PER_TURN = 16  # A sweep with the parameters integrated out costs as much as dozens without.
+
 
 class _Options(State):
     overrelax: int
     opens_in_turn: int
+    runs: int
 
 
 @kernel
 def _all_at_once(options: _Options, target: Target, phase: int) -> float:
     if options.opens_in_turn and not target.repeats:
-        sweep_sites(target)
+        if options.runs % _RUNS_PER_TURN == 0:
+            sweep_sites(target)
+        options.runs += 1
     sweep_tiles(target, options.overrelax * target.repeats)
     return 1.0
 
@@ -60,7 +65,7 @@ class Gibbs(Move):
 
     Where the sites are independent given the parameters, those that were integrated out are
     drawn first and then all labels at once, vectorised. Otherwise the sites take turns, with the
-    parameters integrated out; so they also do once a draw, if parameters are many for the rows.
+    parameters integrated out; so they also do now and then, if parameters are many for the rows.
 
     A Markov chain is drawn whole, by forward filtering and backward sampling.
 
@@ -88,7 +93,7 @@ class Gibbs(Move):
         only_weights = conditional.is_coupled and conditional.families == conditional.weights
         if only_weights or conditional.sites.label_count > MAX_TILED_LABELS:
             return Runner(_in_turn)
-        return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional)))
+        return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional), 0))
 
     def describe(self, conditional: Conditional) -> str:
         if find_chains(conditional):

@@ -30,7 +30,7 @@ from pymc_allocations.targets.pair_table import pair_score
 
 _PAIRS_PER_ROW = 32  # The most on the shortlist, on average.
 _LEFT_OFF = 0.2  # The expected number of links that the shortlist may miss.
-_SCALINGS = 30
+_MAX_SCALINGS = 300
 _RELISTING_DRAWS = (20, 150)  # Of tuning, by which the table's parameters have settled.
 _PAIR_COST = 6.0  # Rough nanoseconds for a ratio.
 
@@ -122,8 +122,11 @@ def _rough_marginals(scores: np.ndarray) -> np.ndarray:
     weights = scores - scores.max(1, keepdims=True)
     weights = np.exp(weights.clip(-200, None, out=weights), out=weights)
     columns = np.ones(weights.shape[1])
-    for _ in range(_SCALINGS):
+    for _ in range(_MAX_SCALINGS):
+        before = columns.copy()
         columns[1:] = 1 / (1 + (1 / (weights @ columns)) @ weights)[1:]
+        if np.all(columns > 0.9 * before):  # A contested column halves until it is settled.
+            break
     weights *= columns
     return weights[:, 1:] / weights.sum(1, keepdims=True)
 
@@ -135,7 +138,9 @@ def _choose_pairs(state: _Shortlist, scores: np.ndarray) -> None:
         kept = np.argpartition(-marginals, len(state.rows))[: len(state.rows)]
         kept = kept[np.argsort(marginals[kept])]
         missed = marginals.sum() - marginals[kept].sum() + marginals[kept].cumsum()
-        kept = np.sort(kept[missed > min(_LEFT_OFF, 0.01 * marginals.sum())])
+        kept = np.sort(
+            kept[(missed > min(_LEFT_OFF, 0.01 * marginals.sum())) | (marginals[kept] > 1e-3)]
+        )
     rows, columns = kept // (labels - 1), kept % (labels - 1) + 1
     state.rows[: len(kept)], state.columns[: len(kept)] = rows, columns
     state.by_column[: len(kept)] = order = np.argsort(columns, kind="stable")

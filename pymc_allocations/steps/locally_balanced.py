@@ -1,6 +1,7 @@
 """The step for models in which few of many sites are in doubt, and for pairings."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 
+from pymc_allocations.kernels.numerics import IMPOSSIBLE
 from pymc_allocations.moves.balancing import UNIFORM, Balancing
 from pymc_allocations.moves.gibbs import Gibbs
 from pymc_allocations.moves.informed_blocks import BLOCK_SIZE, InformedBlocks, InformedSwaps
@@ -20,6 +22,7 @@ from pymc_allocations.moves.pair_walk import PairWalk
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import TUNING_INTERVAL, Plan
 from pymc_allocations.steps.pairings import find_pairing_start, find_pairing_trouble
+from pymc_allocations.steps.watch import find_trouble
 from pymc_allocations.structure.sites import Sites, read_codings
 from pymc_allocations.structure.support import is_pairing
 from pymc_allocations.targets.conditional import Conditional
@@ -45,6 +48,8 @@ def _as_names(neighborhood: str | Sequence[str] | None) -> frozenset[str] | None
 def _needs_swaps(term: Term) -> bool:
     """Whether a coupled term may let sites stand in for each other, or forbid single flips."""
     if not isinstance(term, FactorsTerm) or term.arity > 2:
+        return True
+    if term.state.table.min(initial=0) < 0.5 * IMPOSSIBLE:
         return True
     leaves = graph_inputs([summand.tensor for summand in term.summands])
     data = (x.data for x in leaves if isinstance(x, Constant) and isinstance(x.data, np.ndarray))
@@ -101,7 +106,10 @@ class LocallyBalancedStep(LabelStep):
     ) -> Conditional:
         coding = sites.codings[0]
         if not is_pairing(coding.rv):
-            return super()._condition(sites, point, kind)
+            conditional = super()._condition(sites, point, kind)
+            for term in conditional.coupled:
+                term.warm_up(self._default_point)
+            return conditional
         if len(coding.shape) > 1:
             raise ValueError(
                 f"{sites.names} is a batch of shape {coding.shape}, and this step moves one "
@@ -110,6 +118,8 @@ class LocallyBalancedStep(LabelStep):
         [own] = read_codings(sites.graph, [coding.rv], None)
         if coding.low != own.low or not np.array_equal(coding.values, own.values):
             raise ValueError(f"The values of {sites.names} are known. Leave it out of support=.")
+        if not all(map(sites.facts.fixed, sites.draws[coding.rv].owner.inputs[2:])):
+            raise ValueError(f"The size of {sites.names} is random, and must be fixed.")
         # The moves keep the constraint, within which the variable's own density is level.
         sites.densities[coding.rv] = pt.zeros(())
         return super()._condition(sites, point, PairingConditional)
@@ -139,8 +149,14 @@ class LocallyBalancedStep(LabelStep):
                 if moves
                 else InformedBlocks(self._balancing, work, together, flips, swaps)
             )
+        advice = "Try HammingBallStep." if flips and swaps else "Use neighborhood='both'."
         return Plan(
-            conditional, moves, sweeps, moves_jointly=swaps, tuning_interval=TUNING_INTERVAL
+            conditional,
+            moves,
+            sweeps,
+            moves_jointly=swaps,
+            tuning_interval=TUNING_INTERVAL,
+            find_trouble=partial(find_trouble, remedy=advice),
         )
 
     def _plan_pairing(self, conditional: PairingConditional) -> Plan:

@@ -78,6 +78,10 @@ def find_pairing_trouble(
     z, sites = target.z, conditional.sites
     if changes.any() or sites.count < 3:
         return None
+    for row in np.flatnonzero(z)[:_PROBES] if getattr(conditional, "is_partial", False) else ():
+        target.sites[0], target.proposed[0] = row, 0
+        if log_ratio_of(target, 1, 0) > 0.5 * IMPOSSIBLE:
+            return None  # Unlinking is possible, and leads anywhere.
     forbidden = False
     for _ in range(_PROBES):
         rows = target.rng.choice(sites.count, 2, replace=False)

@@ -50,7 +50,12 @@ def compile_watch(conditional: Conditional) -> None:
 
 
 def find_trouble(
-    conditional: Conditional, target: Target, changes: np.ndarray, draws: int, moves_jointly: bool
+    conditional: Conditional,
+    target: Target,
+    changes: np.ndarray,
+    draws: int,
+    moves_jointly: bool,
+    remedy: str = "",
 ) -> str | None:
     """What kept labels from moving, given how often each site changed in the last `draws`."""
     sites, rng = conditional.sites, target.rng
@@ -65,9 +70,11 @@ def find_trouble(
     if frozen and draws * restlessness.clip(0).sum() > _EXPECTED_CHANGES:
         return (
             f"The labels of {sites.names} did not move in {draws} draws, though they are in doubt: "
-            f"the chosen moves are never accepted. {advice} Add the 'gibbs' move."
+            f"the chosen moves are never accepted. {advice} " + (remedy or "Add the 'gibbs' move.")
         )
-    if moves_jointly:
+    if remedy:
+        advice += f" {remedy}"
+    elif moves_jointly:
         advice += " Use larger blocks or a larger radius."
     else:
         advice += " Use moves that change several sites at once, such as HammingBallStep's."
