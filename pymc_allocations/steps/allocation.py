@@ -8,16 +8,13 @@ from typing import Any
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
-from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
+from pymc_allocations.moves.gibbs import alternates, is_tiled, sweep_cost
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
-from pymc_allocations.steps.gibbs import GibbsStep
+from pymc_allocations.steps.gibbs import PATIENCE, GibbsStep
 from pymc_allocations.targets.conditional import Conditional
 
 # The share of a draw's work for each move that serves to change modes.
 _SHARE = 0.01
-# Overrelaxation begins with the second sweep of a draw, and needs a few to pay.
-_OVERRELAXED_RUN = 6
-_PATIENCE = 5e6  # The most nanoseconds a draw should take for the sake of such a run.
 
 
 class AllocationSamplerStep(GibbsStep):
@@ -81,9 +78,16 @@ class AllocationSamplerStep(GibbsStep):
 
     def _default_plan(self, conditional: Conditional) -> Plan:
         sites, sweeps = conditional.sites, self._sweeps_of_gibbs(conditional)
-        if is_tiled(conditional) and conditional.collapsed:
-            affordable = math.ceil(_PATIENCE / sweep_cost(conditional))
-            sweeps = self._sweeps or max(sweeps, min(_OVERRELAXED_RUN, affordable))
+        if alternates(conditional) and self._others(conditional):
+            sweeps = self._sweeps or 1  # A second reflection would undo the first.
+        elif is_tiled(conditional) and conditional.collapsed:
+            # Overrelaxation begins with the second sweep of a draw, and needs a few to pay.
+            run = min(
+                max(round(3 * self._draw_overhead(conditional) / sweep_cost(conditional)), 4), 6
+            )
+            sweeps = self._sweeps or max(
+                sweeps, min(run, math.ceil(PATIENCE / sweep_cost(conditional)))
+            )
         # Each kind, with its passes over one component's sites in an attempt.
         kinds: dict[Callable[..., Move], int] = {}
         if len(conditional.families) > len(conditional.weights):

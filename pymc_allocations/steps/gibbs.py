@@ -5,6 +5,9 @@ from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.targets.conditional import Conditional
 
+PATIENCE = 5e6  # The most nanoseconds that a draw should take for the sake of a run of sweeps.
+_LONG_RUN = 8
+
 
 class GibbsStep(LabelStep):
     """Draw bounded discrete variables from their exact full conditionals, on any model.
@@ -39,7 +42,12 @@ class GibbsStep(LabelStep):
     name = "allocation_gibbs"
 
     def _plan(self, conditional: Conditional) -> Plan:
-        return Plan(conditional, [Gibbs()], self._sweeps_of_gibbs(conditional))
+        sweeps = self._sweeps_of_gibbs(conditional)
+        is_alone = conditional.is_coupled and not (self._sweeps or self._others(conditional))
+        if is_alone and _LONG_RUN * sweep_cost(conditional) < PATIENCE:
+            # Coupled labels mix slowly. With long draws, a short warm-up is still many sweeps.
+            return Plan(conditional, [Gibbs()], max(sweeps, _LONG_RUN), settles_quickly=True)
+        return Plan(conditional, [Gibbs()], sweeps)
 
     def _sweeps_of_gibbs(self, conditional: Conditional) -> int:
         if not (conditional.is_coupled or conditional.collapsed):
