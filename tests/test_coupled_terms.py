@@ -173,7 +173,7 @@ def test_non_centred_regression():
             "y", OFFSET + X @ (z * pm.Normal("raw", PRIOR_MEAN / -1.5) * tau), NOISE, observed=Y
         )
     exact.point = {"z": exact.point["z"], "tau": np.array(-1.5), "raw": np.zeros(6)}
-    step, centred = (pa.GibbsStep(m["z"], model=m, rng=0) for m in (model, exact.model))
+    step, centred = (pa.GibbsStep(m["z"], model=m, sweeps=1, rng=0) for m in (model, exact.model))
     assert_ratios(step, exact)
     draws = [s.step(exact.point | {"beta": np.zeros(6)})[0] for s in (step, centred)]
     np.testing.assert_allclose(-1.5 * draws[0]["raw"], draws[1]["beta"])

@@ -80,7 +80,8 @@ def test_results_are_ordinary():
     predicted = pm.sample_posterior_predictive(idata, model=model, progressbar=False, random_seed=0)
     means = predicted["posterior_predictive"]["y"].mean(("chain", "draw")).values
     assert means[:15].mean() < -1 and means[15:].mean() > 1
-    sample(model, pa.GibbsStep(model["z"], model=model, collapse=False), draws=2, tune=2)
+    # PyMC 5 can now list 'y' twice, which must not stop a step from reading the model.
+    assert len(pa.GibbsStep(model["z"], model=model).vars) == 3
 
 
 def test_var_names():
