@@ -64,14 +64,6 @@ def test_default_schedule(kind):
     assert_samples(_step(exact, None), exact)
 
 
-def test_labels_reflected_from_the_first_sweep():
-    with pm.Model() as model:
-        z = pm.Categorical("z", [0.2, 0.3, 0.5], shape=5)
-        pm.StudentT("y", nu=4, mu=pm.Normal("mu", CENTRES)[z], sigma=2, observed=Y)
-    exact = enumerate_posterior(model, {z: range(3)})
-    assert_invariant(_step(exact, None, collapse=False), exact, repeats=1)
-
-
 @kernel
 def _m2_without_its_correction(_: Stateless, target: Target, phase: int) -> float:
     source, destination = pick_pair(target)

@@ -17,7 +17,6 @@ _RUNS_PER_TURN = 16  # A sweep with the parameters integrated out costs as much 
 
 class _Options(State):
     overrelax: int
-    reflects_at_once: int
     opens_in_turn: int
     runs: int
 
@@ -28,9 +27,7 @@ def _all_at_once(options: _Options, target: Target, phase: int) -> float:
         if options.runs % _RUNS_PER_TURN == 0:
             sweep_sites(target)
         options.runs += 1
-    # A plain draw now and then keeps reflected labels from cycling.
-    reflects = target.repeats or (options.reflects_at_once and target.rng.random() < 0.9)
-    sweep_tiles(target, options.overrelax * target.repeats, options.overrelax * int(reflects))
+    sweep_tiles(target, options.overrelax * target.repeats)
     return 1.0
 
 
@@ -43,11 +40,6 @@ def _in_turn(_: Stateless, target: Target, phase: int) -> float:
 def is_tiled(conditional: Conditional) -> bool:
     """Whether a sweep is vectorised throughout."""
     return not conditional.is_coupled and conditional.sites.label_count <= MAX_TILED_LABELS
-
-
-def alternates(conditional: Conditional) -> bool:
-    """Whether no component parameters are integrated out, so that sweeps alternate with NUTS."""
-    return is_tiled(conditional) and conditional.families == conditional.weights
 
 
 def _overfits(conditional: Conditional) -> bool:
@@ -101,10 +93,7 @@ class Gibbs(Move):
         only_weights = conditional.is_coupled and conditional.families == conditional.weights
         if only_weights or conditional.sites.label_count > MAX_TILED_LABELS:
             return Runner(_in_turn)
-        return Runner(
-            _all_at_once,
-            _Options(self.overrelax, alternates(conditional), _overfits(conditional), 0),
-        )
+        return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional), 0))
 
     def describe(self, conditional: Conditional) -> str:
         if find_chains(conditional):

@@ -8,7 +8,7 @@ from typing import Any
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
-from pymc_allocations.moves.gibbs import alternates, is_tiled, sweep_cost
+from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
 from pymc_allocations.steps.gibbs import PATIENCE, GibbsStep
 from pymc_allocations.targets.conditional import Conditional
@@ -78,9 +78,7 @@ class AllocationSamplerStep(GibbsStep):
 
     def _default_plan(self, conditional: Conditional) -> Plan:
         sites, sweeps = conditional.sites, self._sweeps_of_gibbs(conditional)
-        if alternates(conditional) and self._others(conditional):
-            sweeps = self._sweeps or 1  # A second reflection would undo the first.
-        elif is_tiled(conditional) and conditional.collapsed:
+        if is_tiled(conditional) and conditional.collapsed:
             # Overrelaxation begins with the second sweep of a draw, and needs a few to pay.
             run = min(
                 max(round(3 * self._draw_overhead(conditional) / sweep_cost(conditional)), 4), 6

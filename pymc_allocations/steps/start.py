@@ -47,7 +47,7 @@ def _scatter(target: Target) -> None:
         target.z[site] = choose(target.rng, weights, exponentiate(weights))
         join(target, site, target.z[site])
     if count < len(order):
-        sweep_tiles(target, 0, 0)
+        sweep_tiles(target, 0)
 
 
 @kernel

@@ -87,10 +87,10 @@ def score_run(target: Target, start: int, count: int) -> None:
 
 
 @helper
-def sweep_tiles(target: Target, reflect_parameters: int, reflect: int) -> None:
-    """Draw what was integrated out, then all sites given that; or reflect them instead."""
+def sweep_tiles(target: Target, reflect: int) -> None:
+    """Draw what was integrated out, then all sites given that; or reflect both."""
     z, tile, labels = target.z, target.tile, target.label_count
-    each(target, DRAW, (target.rng, reflect_parameters))
+    each(target, DRAW, (target.rng, reflect))
     for label in range(labels):
         clear(target, label)
     seed = int(target.rng.random() * 2.0**53)
