@@ -2,5 +2,6 @@
 
 from pymc_allocations.distributions.inverse_wishart import InverseWishart
 from pymc_allocations.distributions.pairings import Matching, Permutation
+from pymc_allocations.distributions.partitions import ChineseRestaurant, DirichletCategorical
 
-__all__ = ["InverseWishart", "Matching", "Permutation"]
+__all__ = ["ChineseRestaurant", "DirichletCategorical", "InverseWishart", "Matching", "Permutation"]

@@ -14,6 +14,7 @@ from pytensor.tensor.random import basic as random
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_allocations.distributions.pairings import PairingRV
+from pymc_allocations.distributions.partitions import PartitionRV
 from pymc_allocations.structure.bounds import Bounds, Interval, hull
 from pymc_allocations.structure.facts import Facts
 from pymc_allocations.structure.ops import REARRANGING, bare, op_of
@@ -58,6 +59,8 @@ def support_bounds(draw: Variable, facts: Facts, bounds: Bounds) -> Interval | N
         if isinstance(op, random.CategoricalRV):
             shape = facts.shape(parameters[0])
             return (0, shape[-1] - 1) if shape else None
+        if isinstance(op, PartitionRV):
+            return 0, hull(bounds(parameters[-1]))[1] - 1
         if isinstance(op, DiscreteUniformRV):
             return bounds(parameters[0])[0], bounds(parameters[1])[1]
         if isinstance(op, random.BinomialRV | random.BetaBinomialRV):
