@@ -9,6 +9,7 @@ from pymc_allocations.distributions import (
     Permutation,
 )
 from pymc_allocations.steps.allocation import AllocationSamplerStep
+from pymc_allocations.steps.auto import auto_steps
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.steps.hamming_ball import HammingBallStep
 from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
@@ -23,5 +24,6 @@ __all__ = [
     "LocallyBalancedStep",
     "Matching",
     "Permutation",
+    "auto_steps",
     "moves",
 ]

@@ -8,18 +8,18 @@ import numpy as np
 
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.sites import Coding
-from pymc_allocations.structure.support import is_pairing
+from pymc_allocations.structure.support import is_pairing, is_partition
 
 
 def grouped(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]:
     """Variables with equally many labels go together, and so do those that share a Potential.
 
     A Potential may be a constraint, which only a joint target can satisfy, cross or report.
-    A permutation or a matching has moves of its own, and so is a group of its own.
+    A permutation, a matching or a partition has moves of its own, and so is a group of its own.
     """
     counts = {coding: len(coding.values) for coding in codings if coding.size}
-    alone = [[coding] for coding in counts if is_pairing(coding.rv)]
-    counts = {coding: count for coding, count in counts.items() if not is_pairing(coding.rv)}
+    alone = [[x] for x in counts if is_pairing(x.rv) or is_partition(x.rv)]
+    counts = {coding: count for coding, count in counts.items() if [coding] not in alone}
     for potential in graph.model.potentials:
         inputs = graph.facts.inputs(graph.densities[potential])
         linked = {count for x, count in counts.items() if x.input in inputs and not x.one_hot}

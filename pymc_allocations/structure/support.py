@@ -81,6 +81,11 @@ def is_pairing(rv: Variable) -> bool:
     return isinstance(op_of(rv), PairingRV)
 
 
+def is_partition(rv: Variable) -> bool:
+    """Whether a variable is `DirichletCategorical` or `ChineseRestaurant`."""
+    return isinstance(op_of(rv), PartitionRV)
+
+
 def is_selection_matrix(draw: Variable, bounds: Bounds) -> bool:
     """Whether every row of a random draw is one-hot."""
     draw = bare(draw)

@@ -1,0 +1,109 @@
+"""Choose a step for each discrete variable from the structure of the model."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+from pymc.vartypes import discrete_types
+from pytensor.graph.basic import Variable
+from scipy.sparse import csgraph
+
+from pymc_allocations.steps.allocation import AllocationSamplerStep
+from pymc_allocations.steps.base import LabelStep
+from pymc_allocations.steps.gibbs import GibbsStep
+from pymc_allocations.steps.hamming_ball import HammingBallStep
+from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
+from pymc_allocations.structure.dependence import Dependences
+from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.groups import grouped
+from pymc_allocations.structure.sites import Coding, Sites, read_codings
+from pymc_allocations.structure.support import is_pairing, is_partition
+from pymc_allocations.structure.terms import split_densities
+
+# Past these, a variable is a count, and a random walk is cheaper than listing its values.
+_MAX_VALUES, _MAX_TABLE = 10_000, 5 * 10**8
+_MAX_BALL_LABELS = 16
+
+
+def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[LabelStep]:
+    """Choose the best of this package's steps for each discrete variable of a model.
+
+    `pm.sample` assigns the rest: continuous variables, unbounded counts, variables whose
+    distribution does not show its values, and those with more than 10,000 values.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default the model of the context.
+    collapse : bool, default True
+        Let the steps also take over the parameters that they can integrate out or move better
+        than NUTS. If False, they change only discrete variables.
+
+    Returns
+    -------
+    list of steps
+        For ``pm.sample(step=...)``; empty if the model has no variable for them.
+
+    Examples
+    --------
+    >>> with model:
+    ...     steps = pa.auto_steps()
+    ...     print(steps[0].explain())
+    ...     idata = pm.sample(step=steps)
+    """
+    model = pm.modelcontext(model)
+    discrete = [rv for rv in model.free_RVs if rv.dtype in discrete_types]
+    if not discrete:
+        return []
+    graph, codings = ModelGraph(model, model.initial_point(0)), []
+    for rv in discrete:
+        with contextlib.suppress(ValueError):  # Its values cannot be listed.
+            [coding] = read_codings(graph, [rv], None)
+            values = len(coding.values)
+            if is_pairing(rv) or (values <= _MAX_VALUES and values * coding.size <= _MAX_TABLE):
+                codings.append(coding)
+
+    steps = []
+    for related in _related(graph, codings):
+        by_kind = defaultdict(list)
+        for group in grouped(graph, related):
+            by_kind[_best_kind(Sites(graph, group))] += [coding.rv for coding in group]
+        for kind, rvs in by_kind.items():
+            steps.append(kind(rvs, collapse=collapse, model=model))
+    return steps
+
+
+def _related(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]:
+    """Divide variables so that no density links two parts, even through other variables."""
+    position = {x: i for i, x in enumerate(graph.inputs.values())}
+    links = np.zeros((len(position), len(position)), bool)
+    for density in graph.densities.values():
+        inputs = [position[x] for x in graph.facts.inputs(density) if x in position]
+        links[inputs[:1], inputs] = True
+    part = csgraph.connected_components(links, directed=False)[1]
+    parts = defaultdict(list)
+    for coding in codings:
+        parts[part[position[coding.input]]].append(coding)
+    return list(parts.values())
+
+
+def _best_kind(sites: Sites) -> type[LabelStep]:
+    first: Variable = sites.codings[0].rv
+    if is_pairing(first):
+        return LocallyBalancedStep
+    if is_partition(first):
+        return AllocationSamplerStep
+    summands = split_densities(sites, Dependences(sites), sites.densities.items())
+    coupled = [x for x in summands if x.dependence.widest > 1]
+    if not coupled:
+        return AllocationSamplerStep if sites.count > 1 else GibbsStep
+    # Sites that the data show only together stand in for each other, and must change together.
+    observed = sites.graph.model.observed_RVs
+    interact = any(
+        x.dependence.widest > 2
+        or (x.origin in observed and (sites.facts.size(x.tensor) or 0) < sites.count)
+        for x in coupled
+    )
+    return HammingBallStep if interact and sites.label_count <= _MAX_BALL_LABELS else GibbsStep
