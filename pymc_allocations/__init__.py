@@ -1,6 +1,7 @@
 """Exact, fast PyMC step methods for categorical allocation variables."""
 
 from pymc_allocations import moves
+from pymc_allocations.analysis.occupancy import n_occupied
 from pymc_allocations.distributions import (
     ChineseRestaurant,
     DirichletCategorical,
@@ -26,4 +27,5 @@ __all__ = [
     "Permutation",
     "auto_steps",
     "moves",
+    "n_occupied",
 ]

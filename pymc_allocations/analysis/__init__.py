@@ -1,0 +1,1 @@
+"""From the result of `pm.sample` to labelled arrays, tables and plots."""

@@ -1,0 +1,100 @@
+"""A model's graphs over the values that a trace holds, which have no transforms."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.blockwise import Blockwise
+
+from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.ops import op_of
+from pymc_allocations.structure.traversal import substitute
+
+# Rough seconds: to compile, and for NumPy to apply an Op, to an element, and to a small matrix.
+_COMPILING, _PER_OP, _PER_ELEMENT, _PER_BLOCK = 1.5, 1e-5, 3e-9, 1e-5
+
+
+def _without_transforms(model: pm.Model) -> pm.Model:
+    """A view of the model. PyMC's own copies refuse initial values."""
+    view = object.__new__(type(model))
+    vars(view).update(vars(model))
+    view.rvs_to_transforms = dict.fromkeys(model.rvs_to_transforms)
+    view.rvs_to_values = {**model.rvs_to_values, **{rv: rv.type(rv.name) for rv in model.free_RVs}}
+    return view
+
+
+def current_shape(rv: Variable) -> tuple[int, ...]:
+    """The shape of a random variable under today's data."""
+    if None not in rv.type.shape:
+        return rv.type.shape
+    lengths = pt.stack(list(rv.shape))
+    return tuple(pytensor.function([], lengths, mode="FAST_COMPILE")().tolist())
+
+
+class TraceGraph(ModelGraph):
+    """A `ModelGraph` whose points are draws of the posterior, by the variables' own names."""
+
+    def __init__(self, model: pm.Model, shapes: dict[str, tuple[int, ...]]) -> None:
+        hollow = {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
+        super().__init__(_without_transforms(model), hollow)
+
+    def deterministics(self, variables: Sequence[Variable]) -> list[Variable]:
+        """The graphs of some of the model's Deterministics."""
+        return self._lower(self.model.replace_rvs_by_values(variables)) if variables else []
+
+    def needs(self, outputs: Sequence[Variable]) -> list[str]:
+        """The free variables on whose values `outputs` depend."""
+        used = frozenset().union(*map(self.facts.inputs, outputs))
+        return [x.name for x in self.inputs.values() if x in used]
+
+    def folded(self, outputs: Sequence[Variable]) -> list[Variable]:
+        """`outputs` with all that is fixed worked out, so that no input is there for its shape."""
+        fixed = {}
+        for variable in ancestors(outputs):
+            for parent in variable.owner.inputs if variable.owner else ():
+                if self._is_foldable(parent) and not self._is_foldable(variable):
+                    fixed[parent] = self._constant(parent)
+        fixed |= {x: self._constant(x) for x in outputs if self._is_foldable(x)}
+        return substitute(outputs, fixed)
+
+    def _is_foldable(self, variable: Variable) -> bool:
+        return isinstance(variable.type, pt.TensorType) and self.facts.fixed(variable)
+
+    def _constant(self, variable: Variable) -> Variable:
+        if variable.owner is None:
+            return variable
+        return pt.constant(np.array(self.facts.value(variable)), dtype=variable.dtype)
+
+    def mode(self, outputs: Sequence[Variable], calls: int) -> Mode | None:
+        """NumPy where that is done before a compiler would be, and else PyTensor's default."""
+        seconds = 0.0
+        for variable in ancestors(outputs):
+            if (op := op_of(variable)) is not None:
+                rate = _PER_BLOCK if isinstance(op, Blockwise) else _PER_ELEMENT
+                seconds += _PER_OP + rate * (self.facts.size(variable) or 1)
+        return Mode(linker="py", optimizer=None) if calls * seconds < _COMPILING else None
+
+    def evaluator(
+        self, outputs: Sequence[Variable], calls: int, leading: Sequence[Variable] = ()
+    ) -> Callable[..., list[np.ndarray]]:
+        """`outputs` as a function of a draw, then of `leading`, to be called `calls` times."""
+        outputs = self.folded(outputs)
+        function = self.function(outputs, {"mode": self.mode(outputs, calls)}, leading)
+        # `zeros_like(z)` holds z, but not its values, which the draw may lack.
+        needed, present = self.needs(outputs), set(graph_inputs(outputs))
+        blanks = {
+            x.name: np.zeros(self.facts.dimensions(x), x.dtype)
+            for x in self.inputs.values()
+            if x in present and x.name not in needed
+        }
+
+        def evaluate(point: dict[str, np.ndarray], *values: np.ndarray) -> list[np.ndarray]:
+            with np.errstate(all="ignore"):
+                return function(blanks | point, *values)
+
+        return evaluate
