@@ -1,0 +1,1 @@
+"""Samplers that make a whole run, and return what `pm.sample` returns."""
