@@ -1,7 +1,27 @@
 """Exact, fast PyMC step methods for categorical allocation variables."""
 
 from pymc_allocations import moves
+from pymc_allocations.analysis.conversions import (
+    labels_to_partition,
+    labels_to_selection,
+    partition_to_labels,
+    selection_to_labels,
+)
+from pymc_allocations.analysis.estimate import point_partition
+from pymc_allocations.analysis.likelihood import compute_log_likelihood
 from pymc_allocations.analysis.occupancy import n_occupied
+from pymc_allocations.analysis.plots import (
+    plot_allocations,
+    plot_density,
+    plot_inclusion,
+    plot_membership,
+    plot_n_components,
+    plot_similarity,
+)
+from pymc_allocations.analysis.prediction import predict
+from pymc_allocations.analysis.probabilities import membership, similarity
+from pymc_allocations.analysis.relabelling import relabel
+from pymc_allocations.analysis.table import summary
 from pymc_allocations.distributions import (
     ChineseRestaurant,
     DirichletCategorical,
@@ -26,6 +46,23 @@ __all__ = [
     "Matching",
     "Permutation",
     "auto_steps",
+    "compute_log_likelihood",
+    "labels_to_partition",
+    "labels_to_selection",
+    "membership",
     "moves",
     "n_occupied",
+    "partition_to_labels",
+    "plot_allocations",
+    "plot_density",
+    "plot_inclusion",
+    "plot_membership",
+    "plot_n_components",
+    "plot_similarity",
+    "point_partition",
+    "predict",
+    "relabel",
+    "selection_to_labels",
+    "similarity",
+    "summary",
 ]

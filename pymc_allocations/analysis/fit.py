@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
@@ -53,7 +54,8 @@ class Fit:
         self.has_labels = self.name in self.posterior
         self.chain_count, length = (self.posterior.sizes[dim] for dim in SAMPLE_DIMS)
         self.total = self.chain_count * length
-        self.kept = np.arange(self.total).reshape(self.chain_count, length)[:, ::thin].ravel()
+        by_chain = np.arange(self.total).reshape(self.chain_count, length)
+        self.kept: list[int] = by_chain[:, ::thin].ravel().tolist()
         self._arrays: dict[str, np.ndarray] = {}
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
@@ -131,9 +133,13 @@ class Fit:
             raise ValueError(f"The result holds values of '{self.name}' that the model rules out.")
         return labels
 
-    def spread(self, count: int) -> np.ndarray:
+    def spread(self, count: int) -> list[int]:
         """At most `count` draws, evenly spaced."""
-        return evenly(self.total, count)
+        return evenly(self.total, count).tolist()
+
+    def some_rows(self, count: int) -> np.ndarray:
+        """At most `count` rows. They are random, as data may repeat with a period, but fixed."""
+        return np.sort(np.random.default_rng(0).permutation(self.row_count)[:count])
 
     def track(self, items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
         return tracked(items, total, description, self.progressbar)
@@ -145,6 +151,18 @@ class Fit:
         check_fits(
             size, f"{what} in {len(self.kept):,} draws", f"Use fewer draws, as with thin={thin}."
         )
+
+    def thinned_groups(self) -> dict[str, xr.Dataset]:
+        """The groups of the result, with those that follow the posterior's draws thinned."""
+
+        def follows(name: str, group: xr.Dataset) -> bool:
+            is_apart = name.startswith(("warmup", "prior")) or name == "sample_stats_prior"
+            return not is_apart and group.sizes.get("draw") == self.posterior.sizes["draw"]
+
+        return {
+            name: group.isel(draw=slice(None, None, self.thin)) if follows(name, group) else group
+            for name, group in self.groups.items()
+        }
 
     def dims_of(self, name: str, ndim: int) -> list[str]:
         """The names of the first axes of a variable, as the result has or would have them."""
@@ -167,10 +185,17 @@ class Fit:
             known = sources[0].indexes[dim] if sources else self.model.coords.get(dim)
             if dim == "draw" and known is not None:
                 known = known[:: self.thin]
-            coords[dim] = np.arange(length) if known is None else known
-            if isinstance(known, tuple):
-                coords[dim] = list(known)
+            if known is None or len(known) != length:
+                known = np.arange(length)
+            coords[dim] = pd.Index(known, tupleize_cols=False).to_numpy()
         return xr.DataArray(array, coords, dims, name)
+
+    def row_names(self) -> np.ndarray:
+        """The coordinates of a vector of labels, and else positions in flat order."""
+        if len(self.row_dims) != 1:
+            return np.arange(self.row_count)
+        [dim] = self.row_dims
+        return self.labelled(np.empty(self.row_count), [dim], dim)[dim].values
 
     def by_draw(self, array: np.ndarray, dims: Sequence[str], name: str) -> xr.DataArray:
         """The same, for an array whose first axis runs over the kept draws."""

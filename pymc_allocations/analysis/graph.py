@@ -1,11 +1,13 @@
 """A model's graphs over the values that a trace holds, which have no transforms."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
@@ -43,8 +45,8 @@ class TraceGraph(ModelGraph):
         hollow = {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
         super().__init__(_without_transforms(model), hollow)
 
-    def deterministics(self, variables: Sequence[Variable]) -> list[Variable]:
-        """The graphs of some of the model's Deterministics."""
+    def expressions(self, variables: Sequence[Variable]) -> list[Variable]:
+        """The graphs of expressions in the model's random variables, such as Deterministics."""
         return self._lower(self.model.replace_rvs_by_values(variables)) if variables else []
 
     def needs(self, outputs: Sequence[Variable]) -> list[str]:
@@ -80,11 +82,22 @@ class TraceGraph(ModelGraph):
         return Mode(linker="py", optimizer=None) if calls * seconds < _COMPILING else None
 
     def evaluator(
-        self, outputs: Sequence[Variable], calls: int, leading: Sequence[Variable] = ()
+        self,
+        outputs: Sequence[Variable],
+        calls: int,
+        leading: Sequence[Variable] = (),
+        rng: np.random.Generator | None = None,
     ) -> Callable[..., list[np.ndarray]]:
-        """`outputs` as a function of a draw, then of `leading`, to be called `calls` times."""
+        """`outputs` as a function of a draw, then of `leading`, to be called `calls` times.
+
+        Outputs that are random need an `rng`.
+        """
         outputs = self.folded(outputs)
-        function = self.function(outputs, {"mode": self.mode(outputs, calls)}, leading)
+        options: dict[str, Any] = {"mode": self.mode(outputs, calls)}
+        if rng is not None:
+            options["updates"] = collect_default_updates(outputs)
+            reseed_rngs(list(options["updates"]), int(rng.integers(2**62)))
+        function = self.function(outputs, options, leading)
         # `zeros_like(z)` holds z, but not its values, which the draw may lack.
         needed, present = self.needs(outputs), set(graph_inputs(outputs))
         blanks = {
