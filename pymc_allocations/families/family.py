@@ -33,7 +33,10 @@ def feature(block: Block, column: int, index: int, site: int) -> float:
 
 
 class Kernels(NamedTuple):
-    """Scores may leave out whatever does not depend on the label."""
+    """Scores may leave out a function of the data alone, the same in both kernels that score.
+
+    The evidence relies on that. Only the weights also leave out their normalisation.
+    """
 
     predictive: kernel  # (block, site, label): the log density of an absent site in a component
     add: kernel  # (block, site, label)

@@ -76,7 +76,7 @@ def _predictive(block: Block, site: int, label: int) -> float:
         gap[i] = (gap[i] - dot(gap[:i], root[i * d :])) / root[i * d + i]
         score -= math.log(root[i * d + i])
     share, freedom = 1 / (1 + 1 / (prior[d] + cell[d])), prior[d + 1] + cell[d] + 1
-    score += log_rising(0.5 * (freedom - d), 0.5 * d) + 0.5 * d * math.log(share)
+    score += log_rising(0.5 * (freedom - d), 0.5 * d) + 0.5 * d * math.log(2 * share)
     return score - 0.5 * freedom * math.log1p(share * dot(gap, gap))
 
 

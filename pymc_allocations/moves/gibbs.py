@@ -32,7 +32,7 @@ def _all_at_once(options: _Options, target: Target, phase: int) -> float:
 
 
 @kernel
-def _in_turn(_: Stateless, target: Target, phase: int) -> float:
+def in_turn(_: Stateless, target: Target, phase: int) -> float:
     sweep_sites(target)
     return 1.0
 
@@ -92,7 +92,7 @@ class Gibbs(Move):
         # Counts alone are cheap to integrate out, and a rate that is drawn can stick near zero.
         only_weights = conditional.is_coupled and conditional.families == conditional.weights
         if only_weights or conditional.sites.label_count > MAX_TILED_LABELS:
-            return Runner(_in_turn)
+            return Runner(in_turn)
         return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional), 0))
 
     def describe(self, conditional: Conditional) -> str:

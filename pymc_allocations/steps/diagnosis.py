@@ -57,7 +57,7 @@ def _non_finite_data(sites: Sites, origin: Variable) -> Iterator[str]:
             yield f"The data {f'{leaf.name!r} ' if leaf.name else ''}that '{origin.name}' uses"
 
 
-def _is_finite(sites: Sites, origin: Variable, point: Point, labels: np.ndarray) -> bool:
+def is_finite(sites: Sites, origin: Variable, point: Point, labels: np.ndarray) -> bool:
     values = sites.graph.interpreter_inputs(point) | {sites.labels: labels}
     return bool(np.isfinite(sites.facts.evaluate(sites.densities[origin], values)).all())
 
@@ -77,7 +77,7 @@ def check_model(sites: Sites, point: Point) -> None:
         # A model may mask such entries itself, and then its density is finite.
         spoilt = next(_non_finite_data(sites, origin), None)
         if spoilt and not any(
-            _is_finite(sites, origin, point, np.full(sites.count, label))
+            is_finite(sites, origin, point, np.full(sites.count, label))
             for label in {0, sites.label_count - 1}
         ):
             raise ValueError(f"{spoilt} hold NaN or infinite values. Drop or mask those rows.")
@@ -111,7 +111,7 @@ def no_feasible_state(sites: Sites, point: Point, labels: np.ndarray) -> ValueEr
     culprits = [
         f"'{origin.name}'"
         for origin, density in sites.densities.items()
-        if sites.touches(density) and not _is_finite(sites, origin, point, labels)
+        if sites.touches(density) and not is_finite(sites, origin, point, labels)
     ]
     return ValueError(
         f"Found no feasible state of {sites.names}: the log density of "

@@ -30,6 +30,18 @@ def grouped(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]:
     return [*groups.values(), *alone]
 
 
+def as_one_group(codings: Sequence[Coding]) -> list[Coding]:
+    """All variables with as many labels as the one that has most."""
+    widest = max(codings, key=lambda x: len(x.values))
+    for coding in codings:
+        if coding.one_hot and len(coding.values) < len(widest.values):
+            raise ValueError(
+                f"'{coding.rv.name}' is one-hot, and cannot share its labels with "
+                f"'{widest.rv.name}', which has more. Write it as a Categorical."
+            )
+    return [_padded(coding, len(widest.values)) for coding in codings]
+
+
 def _padded(coding: Coding, count: int) -> Coding:
     """The same coding among `count` labels, of which the extra ones are out of bounds."""
     if count == len(coding.values):

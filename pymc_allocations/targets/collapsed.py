@@ -131,11 +131,30 @@ class CollapsedTerm(Term):
         names = ", ".join(f"'{rv.name}'" for rv in self.collapsed)
         return f"{super().describe()}, with {names} integrated out ({self.family.name})"
 
+    def omitted(self, point: Point) -> float:
+        """What the scores of all sites leave out of the log density of the observed `origins`."""
+        sites = self._sites
+        target = Target.of([self], sites.count, sites.label_count, np.random.default_rng(0))
+        self.refresh(point)
+        return self._at_random_state(point, target, self.origins) - _log_likelihood(target)
+
+    def _at_random_state(self, point: Point, target: Target, rvs: Sequence[Variable]) -> float:
+        """Draw labels and parameters, and return the model's own log density of `rvs` there."""
+        sites = self._sites
+        target.z[:] = target.rng.integers(sites.label_count, size=sites.count)
+        load(target)
+        draw_collapsed(target)
+        self.record(drawn := dict(point))
+        values = sites.graph.interpreter_inputs(drawn) | {sites.labels: target.z}
+        with np.errstate(all="ignore"):
+            densities = [sites.facts.evaluate(sites.densities[rv], values) for rv in rvs]
+            return sum(np.sum(x, dtype=float) for x in densities)
+
     def agrees_with_model(self, point: Point) -> bool:
         """Compare the differences in log density between random states with the model's own."""
         sites, facts = self._sites, self._sites.facts
-        densities = [sites.densities[rv] for rv in (*self.origins, *self.collapsed)]
-        largest = max(facts.size(x) or 0 for x in ancestors(densities))
+        rvs = [*self.origins, *self.collapsed]
+        largest = max(facts.size(x) or 0 for x in ancestors([sites.densities[rv] for rv in rvs]))
         if largest > _MAX_CHECKED_ELEMENTS or sites.count > _MAX_CHECKED_SITES:
             return True
         try:
@@ -146,17 +165,10 @@ class CollapsedTerm(Term):
         target = Target.of([self], sites.count, sites.label_count, np.random.default_rng(0))
         ours, models = [], []
         for _ in range(2):
-            target.z[:] = target.rng.integers(sites.label_count, size=sites.count)
-            load(target)
-            draw_collapsed(target)
-            self.record(drawn := dict(point))
-            values = sites.graph.interpreter_inputs(drawn) | {sites.labels: target.z}
+            models.append(self._at_random_state(point, target, rvs))
             with np.errstate(all="ignore"):
                 log_prior = self.family.log_prior(self.state.prior, self.state.drawn)
                 ours.append(log_prior.flat[self._chosen].sum() + _log_likelihood(target))
-                models.append(
-                    sum(np.sum(facts.evaluate(x, values), dtype=float) for x in densities)
-                )
         if not math.isfinite(sum(models)):
             return True  # The model's own density has run out of range.
         # Constants in a model can be float32, and tiny probabilities round.

@@ -36,7 +36,7 @@ class Conditional:
 
     With `may_write`, moves may also change variables that other steps sample. A move will
     change the `moving` variables while it holds draws of the collapsed ones, which therefore
-    must not depend on them.
+    must not depend on them. No term mixes the origins that are kept `apart` with the others.
     """
 
     rows_term: Callable[..., Term] = RowsTerm
@@ -49,6 +49,7 @@ class Conditional:
         compile_kwargs: Mapping[str, Any],
         may_write: bool,
         moving: Collection[Variable] = (),
+        apart: Collection[Variable] = (),
     ) -> None:
         self.sites, self.compile_kwargs, self.may_write = sites, compile_kwargs, may_write
 
@@ -72,10 +73,12 @@ class Conditional:
         replaced = self._replaced()
         densities = [item for item in sites.densities.items() if item[0] not in replaced]
         summands = split_densities(sites, dependences, [*densities, *sites.limits.items()])
-        if rows := [x for x in summands if x.dependence.widest == 1]:
-            self.terms.append(self.rows_term(sites, rows, compile_kwargs))
-        coupled = [x for x in summands if x.dependence.widest > 1]
-        self.terms += coupled_terms(sums, coupled, compile_kwargs)
+        for side in (False, True):
+            own = [x for x in summands if (x.origin in apart) == side]
+            if rows := [x for x in own if x.dependence.widest == 1]:
+                self.terms.append(self.rows_term(sites, rows, compile_kwargs))
+            coupled = [x for x in own if x.dependence.widest > 1]
+            self.terms += coupled_terms(sums, coupled, compile_kwargs)
 
         self.collapsed = [rv for term in self.terms for rv in term.collapsed]
         shapes = frozenset().union(*(term.random_shapes for term in self.families))

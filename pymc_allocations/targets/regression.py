@@ -14,7 +14,7 @@ from scipy import sparse
 
 from pymc_allocations.families.additive import add_multiple, dot
 from pymc_allocations.families.regression import Regression
-from pymc_allocations.kernels.compile import helper, kernel, view
+from pymc_allocations.kernels.compile import helper, inlined, kernel, view
 from pymc_allocations.kernels.numerics import IMPOSSIBLE, copy_into
 from pymc_allocations.kernels.state import Floats, Floats2, Generator, Ints, Ints2, State
 from pymc_allocations.structure.graph import Point
@@ -30,6 +30,7 @@ from pymc_allocations.targets.interface import (
 )
 
 MAX_ACTIVE = 8192
+_MAX_GRAM = 2048  # Coefficients whose products are kept.
 
 
 class _Factorisation(State):
@@ -42,7 +43,10 @@ class _Factorisation(State):
     prior_means: Floats
     prior_scales: Floats
     precisions: Floats  # of the rows
+    pulling: Floats  # `residuals` times `precisions`
     weighted: Floats  # one covariate times `precisions`
+    gram: Floats2  # products of the covariates; 0 until needed
+    uses_gram: int  # whether `gram` has room, and the rows have one precision
     diagonal: Floats  # by coefficient, of the posterior precision; NaN until needed
     pulls: Floats  # by coefficient, the posterior precision times the posterior mean
     count: int  # of the coefficients that are on
@@ -52,6 +56,7 @@ class _Factorisation(State):
     # Running totals of the log density's terms, by row of `root`.
     determinants: Floats
     exponents: Floats
+    constant: Floats  # one entry: what the log density leaves out, but for the rows' scales
     is_offset: int  # whether the data are so far from zero that `exponents` would cancel
     fitted: Floats  # by row of `root`
     overflow: Ints  # one entry: whether more than `active` can hold have been on
@@ -72,6 +77,16 @@ def _solve_row(state: _Factorisation, i: int) -> None:
     state.determinants[i + 1] = state.determinants[i] + math.log(row[i] * state.prior_scales[j])
 
 
+@inlined
+def _product(state: _Factorisation, j: int, k: int) -> float:
+    """Of two covariates, under the rows' precisions. Without `gram`, `weighted` holds the first."""
+    if not state.uses_gram:
+        return dot(state.weighted, state.design[k])
+    if state.gram[j, k] == 0:
+        state.gram[j, k] = dot(state.design[j], state.design[k])
+    return state.precisions[0] * state.gram[j, k]
+
+
 @helper
 def _switch_on(state: _Factorisation, j: int) -> None:
     i, covariate, weighted = state.count, state.design[j], state.weighted
@@ -79,14 +94,14 @@ def _switch_on(state: _Factorisation, j: int) -> None:
         state.overflow[0] = 1
         return
     precisions, prior_precision = state.precisions, state.prior_scales[j] ** -2
-    for r in range(len(covariate)):
+    for r in range(0 if state.uses_gram else len(covariate)):
         weighted[r] = covariate[r] * precisions[r]
     if math.isnan(state.diagonal[j]):
-        state.diagonal[j] = dot(weighted, covariate) + prior_precision
-        state.pulls[j] = dot(weighted, state.residuals) + prior_precision * state.prior_means[j]
+        state.diagonal[j] = _product(state, j, j) + prior_precision
+        state.pulls[j] = dot(covariate, state.pulling) + prior_precision * state.prior_means[j]
     row, rest = _row(state, i), state.diagonal[j]
     for k in range(i):
-        above, entry = _row(state, k), dot(weighted, state.design[state.active[k]])
+        above, entry = _row(state, k), _product(state, j, state.active[k])
         for m in range(k):
             entry -= above[m] * row[m]
         row[k] = entry / above[k]
@@ -169,14 +184,18 @@ def _log_density(state: _Factorisation) -> float:
 
 @kernel
 def _reset(state: _Factorisation, z: Ints) -> None:
-    state.count, squares = 0, 0.0
-    for r in range(len(state.scales)):
-        state.precisions[r] = state.scales[r] ** -2
-        squares += state.precisions[r] * state.residuals[r] ** 2
+    scales, precisions, pulling, is_even = state.scales, state.precisions, state.pulling, True
+    for r in range(len(scales)):
+        precisions[r] = 1 / (scales[r] * scales[r])
+        pulling[r] = precisions[r] * state.residuals[r]
+        is_even &= scales[r] == scales[0]
+    state.count, squares = 0, dot(pulling, state.residuals)
+    state.uses_gram, constant = is_even and len(state.gram) > 0, -0.5 * squares
     for j in range(len(state.diagonal)):
         state.diagonal[j] = math.nan
         squares += (state.prior_means[j] / state.prior_scales[j]) ** 2
     state.is_offset = squares > 1e8
+    state.constant[0] = 0.0 if state.is_offset else constant
     for site in range(len(z)):
         _change(state, site, -1, z[site])
 
@@ -241,7 +260,10 @@ class RegressionTerm(Term):
             prior_means=prior_means,
             prior_scales=prior_scales,
             precisions=np.zeros(rows),
+            pulling=np.zeros(rows),
             weighted=np.zeros(rows),
+            gram=np.zeros((count if count <= _MAX_GRAM else 0, count)),
+            uses_gram=0,
             diagonal=np.zeros(count),
             pulls=np.zeros(count),
             count=0,
@@ -250,6 +272,7 @@ class RegressionTerm(Term):
             solved=np.zeros(room),
             determinants=np.zeros(room + 1),
             exponents=np.zeros(room + 1),
+            constant=np.zeros(1),
             is_offset=0,
             fitted=np.zeros(room),
             overflow=np.zeros(1, np.int64),
@@ -264,6 +287,12 @@ class RegressionTerm(Term):
         if not (self.state.scales.min() > 0 and self.state.prior_scales.min() > 0):
             names = f"'{self.origins[0].name}' or '{self.collapsed[0].name}'"
             raise ValueError(f"The scale of {names} is not positive.")
+
+    def omitted(self) -> float:
+        """What the coupling has left out of the log marginal likelihood since the last reset."""
+        scales = self.state.scales
+        normalisation = np.log(scales).sum() + len(scales) * 0.5 * math.log(2 * math.pi)
+        return self.state.constant[0] - normalisation
 
     def record(self, point: dict[str, np.ndarray]) -> None:
         if self.state.overflow[0]:
