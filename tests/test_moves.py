@@ -11,6 +11,7 @@ import pymc_allocations as pa
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import below, fill, shuffle_front
 from pymc_allocations.moves import MOVES, Move
+from pymc_allocations.moves.clusters import OnClusters
 from pymc_allocations.moves.labels import carried
 from pymc_allocations.moves.move import Runner, Stateless
 from pymc_allocations.moves.pairs import pick_pair
@@ -18,6 +19,8 @@ from pymc_allocations.targets.changes import gather, propose, settle
 from pymc_allocations.targets.interface import Target
 from tests.harness import INTERPRETED, QUIET, assert_invariant, assert_samples, enumerate_posterior
 from tests.mixtures import CENTRES, Y, conjugate_mixture
+
+ON_LABELS = [name for name, kind in MOVES.items() if not issubclass(kind, OnClusters)]
 
 
 def _constrained():
@@ -45,7 +48,7 @@ def _step(exact, moves, **options):
 
 @pytest.mark.parametrize("kind", ["collapsed", "coupled", "general"])
 @pytest.mark.parametrize(
-    "move", [*MOVES, pa.moves.Sticky(beta=0.5), pa.moves.M3(anchor=True)], ids=str
+    "move", [*ON_LABELS, pa.moves.Sticky(beta=0.5), pa.moves.M3(anchor=True)], ids=str
 )
 def test_move_alone_keeps_the_posterior(move, kind):
     exact = posterior(kind)

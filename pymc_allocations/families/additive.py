@@ -77,10 +77,10 @@ def _run(block: Block, position: int, start: int) -> Floats:
 
 # Both kernels take varying features four at a time, which saves most of the memory traffic.
 @kernel
-def _tally(block: Block, start: int, labels: Ints) -> None:
+def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     data, varying, member = block.data, block.varying, block.scratch[: len(labels)]
     fours = len(varying) - len(varying) % 4
-    for label in range(len(block.stats)):
+    for label in among:
         stats, count = block.stats[label], mark(labels, label, member)
         if count == 0:
             continue
@@ -97,10 +97,10 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _add_scores(block: Block, start: int, count: int, tile: Floats2) -> None:
+def _add_scores(block: Block, start: int, count: int, tile: Floats2, among: Ints) -> None:
     varying, factors = block.varying, block.scratch
     fours = len(varying) - len(varying) % 4
-    for label in range(len(block.drawn)):
+    for label in among:
         drawn, scores, constant = block.drawn[label], tile[label, :count], 0.0
         for j in range(len(varying)):
             factors[j] = drawn[varying[j, 0], varying[j, 1]]

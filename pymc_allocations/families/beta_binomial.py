@@ -26,7 +26,7 @@ from pymc_allocations.kernels.numerics import (
     log_add,
     log_rising,
 )
-from pymc_allocations.kernels.state import Generator
+from pymc_allocations.kernels.state import Generator, Ints
 
 
 @kernel
@@ -45,9 +45,9 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
-    for k in range(prior.shape[0]):
+    for k in among:
         for c in range(prior.shape[1]):
             alpha = prior[k, c, 0] + stats[k, c, 0]
             beta = prior[k, c, 1] + (stats[k, c, 1] - stats[k, c, 0])

@@ -12,7 +12,7 @@ from pymc_allocations.families.family import Block, Family, Output, feature, log
 from pymc_allocations.families.reading import Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import helper, kernel
 from pymc_allocations.kernels.numerics import clamp_log, draw_log_gamma, log_rising, next_log_gamma
-from pymc_allocations.kernels.state import Generator
+from pymc_allocations.kernels.state import Generator, Ints
 
 
 @helper
@@ -58,10 +58,10 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     levels = prior.shape[2]
-    for k in range(prior.shape[0]):
+    for k in among:
         for c in range(prior.shape[1]):
             draw_log_simplex(
                 rng, prior[k, c], stats[k, c], drawn[k, c, :levels], drawn[k, c, levels:], reflect

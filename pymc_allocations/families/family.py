@@ -41,11 +41,11 @@ class Kernels(NamedTuple):
     predictive: kernel  # (block, site, label): the log density of an absent site in a component
     add: kernel  # (block, site, label)
     remove: kernel  # (block, site, label)
-    tally: kernel  # (block, start, labels): `add` a run of sites
-    # (block, rng, reflect): the parameters, given the statistics. With `reflect` it may instead
-    # move the last draw to the other side of that distribution, leaving it invariant.
+    tally: kernel  # (block, start, labels, among): `add` a run of sites
+    # (block, rng, reflect, among): the parameters, given the statistics. With `reflect` it may
+    # instead move the last draw to the other side of that distribution, leaving it invariant.
     draw: kernel
-    add_scores: kernel  # (block, start, count, tile): log likelihoods under the drawn parameters
+    add_scores: kernel  # (block, start, count, tile, among): log likelihoods under what was drawn
 
 
 class Output(NamedTuple):

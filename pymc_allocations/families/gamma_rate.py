@@ -16,7 +16,7 @@ from pymc_allocations.families.family import Block, Family, Output, feature, pos
 from pymc_allocations.families.reading import GAMMA_PRIORS, Reading, Use, are_counts, require
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import clamp_log, log_rising, next_log_gamma
-from pymc_allocations.kernels.state import Generator
+from pymc_allocations.kernels.state import Generator, Ints
 from pymc_allocations.structure.monomial import Monomial
 
 
@@ -32,9 +32,9 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
-    for k in range(prior.shape[0]):
+    for k in among:
         for c in range(prior.shape[1]):
             shape, log_rate = (
                 prior[k, c, 0] + stats[k, c, 0],

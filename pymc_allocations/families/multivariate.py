@@ -16,7 +16,7 @@ from pymc_allocations.families.family import Block, Family, InvalidPrior
 from pymc_allocations.families.reading import Reading, Use, require
 from pymc_allocations.kernels.compile import inlined, kernel
 from pymc_allocations.kernels.numerics import fill
-from pymc_allocations.kernels.state import Floats2
+from pymc_allocations.kernels.state import Floats2, Ints
 
 
 @inlined
@@ -39,10 +39,10 @@ def shift_mean(block: Block, site: int, label: int, sign: float) -> None:
 
 
 @kernel
-def add_scores(block: Block, start: int, count: int, tile: Floats2) -> None:
+def add_scores(block: Block, start: int, count: int, tile: Floats2, among: Ints) -> None:
     d, data = dimension(block), block.data[0]
     whitened, counts = block.scratch[:count], data[d, start:]
-    for label in range(len(block.drawn)):
+    for label in among:
         drawn, scores = block.drawn[label, 0], tile[label, :count]
         add_multiple(scores, drawn[d], counts[:count])
         for row in range(d):

@@ -67,17 +67,17 @@ def _remove(block: Block, site: int, label: int) -> None:
 
 
 @kernel
-def _tally(block: Block, start: int, labels: Ints) -> None:
+def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     for i in range(len(labels)):
         if is_observed(block, start + i):
             shift_mean(block, start + i, labels[i], 1.0)
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     d = dimension(block)
     mean_gap, in_basis = block.scratch[:d], block.scratch[d : 2 * d]
-    for label in range(len(block.prior)):
+    for label in among:
         prior, cell, drawn = block.prior[label, 0], block.stats[label, 0], block.drawn[label, 0]
         for j in range(d):
             drawn[j] = cell[j] if cell[d] else prior[j]

@@ -122,15 +122,15 @@ def _squares_about(mean: float, values: Floats, member: Floats) -> float:
 
 
 @kernel
-def _tally(block: Block, start: int, labels: Ints) -> None:
+def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     data, stats, member = block.data, block.stats, block.scratch
-    few_labels = len(stats) <= 16
+    few_labels = len(among) <= 32
     for c in range(len(data)):
         if not (few_labels and _is_plain(block, c)):
             for i in range(len(labels)):
                 count, weight, mean, squares = _row(block, c, start + i)
                 _merge(stats[labels[i], c], count, weight, mean, squares)
-    for label in range(len(stats) if few_labels else 0):
+    for label in among if few_labels else among[:0]:
         size = mark(labels, label, member)
         for c in range(len(data) if size else 0):
             if _is_plain(block, c):
@@ -142,9 +142,9 @@ def _tally(block: Block, start: int, labels: Ints) -> None:
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
-    for k in range(prior.shape[0]):
+    for k in among:
         for c in range(prior.shape[1]):
             centre, spread, shape, rate = _posterior(prior[k, c], stats[k, c])
             log_variance, precision = prior[k, c, KNOWN_LOG_VARIANCE], prior[k, c, RATE]
@@ -164,9 +164,9 @@ def _draw(block: Block, rng: Generator, reflect: int) -> None:
 
 
 @kernel
-def _add_scores(block: Block, start: int, count: int, tile: Floats2) -> None:
+def _add_scores(block: Block, start: int, count: int, tile: Floats2, among: Ints) -> None:
     data, drawn = block.data, block.drawn
-    for k in range(drawn.shape[0]):
+    for k in among:
         scores = tile[k, :count]
         for c in range(drawn.shape[1]):
             centre, values = drawn[k, c, DRAWN_MEAN], data[c, MEAN, start : start + count]

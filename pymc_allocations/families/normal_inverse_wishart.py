@@ -120,19 +120,19 @@ def _remove(block: Block, site: int, label: int) -> None:
 
 
 @kernel
-def _tally(block: Block, start: int, labels: Ints) -> None:
+def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     for i in range(len(labels)):
         if is_observed(block, start + i):
             _shift(block, start + i, labels[i], 1.0)
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     """Bartlett's construction, arranged so that every matrix is lower triangular.
 
     With the scale `root @ root.T`, the covariance's factor is `root @ inv(noise)`.
     """
-    for label in range(len(block.prior)):
+    for label in among:
         _factorise(block, label)
         d, prior, cell, root = _parts(block, label)
         drawn = block.drawn[label, 0]

@@ -28,6 +28,7 @@ _DEFAULT_TRANSFORMS = {
     "gamma": "LogTransform",
     "inverse_wishart": "LogCholeskyTransform",
     "invgamma": "LogTransform",
+    "stick_breaking_weights": "SimplexTransform",
 }
 
 

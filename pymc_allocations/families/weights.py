@@ -56,17 +56,17 @@ def _remove(block: Block, site: int, label: int) -> None:
 
 
 @kernel
-def _tally(block: Block, start: int, labels: Ints) -> None:
+def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     if block.varies[0, 0] or len(block.stats) > 16:
         for i in range(len(labels)):
             _count(block, start + i, labels[i], 1.0)
     else:
-        for label in range(len(block.stats)):
+        for label in among:
             _count(block, start, label, mark(labels, label, block.scratch))
 
 
 @kernel
-def _draw(block: Block, rng: Generator, reflect: int) -> None:
+def _draw(block: Block, rng: Generator, reflect: int, among: Ints) -> None:
     prior, stats, drawn = block.prior, block.stats, block.drawn
     for c in range(prior.shape[1]):
         draw_log_simplex(
@@ -75,9 +75,9 @@ def _draw(block: Block, rng: Generator, reflect: int) -> None:
 
 
 @kernel
-def _add_scores(block: Block, start: int, count: int, tile: Floats2) -> None:
+def _add_scores(block: Block, start: int, count: int, tile: Floats2, among: Ints) -> None:
     drawn = block.drawn
-    for label in range(len(drawn)):
+    for label in among:
         if not block.varies[0, 0]:
             add_constant(tile[label, :count], drawn[label, _column(block, 0), 0])
             continue

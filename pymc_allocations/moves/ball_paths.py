@@ -350,7 +350,7 @@ class _Sweep(State):
 
 @kernel
 def _sweep(sweep: _Sweep, target: Target, phase: int) -> float:
-    each(target, DRAW, (target.rng, 0))
+    each(target, DRAW, (target.rng, 0, target.labels))
     for start in range(0, len(sweep.paths.columns), sweep.paths.block_size):
         run(sweep.draw_balls, (sweep.paths, target, start))
         call(sweep.draw_path, (sweep.paths, target, int(start == 0)))

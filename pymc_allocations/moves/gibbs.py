@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.state import State
 from pymc_allocations.moves.ball_paths import Paths, path_cost, path_runner
+from pymc_allocations.moves.cluster_gibbs import cluster_runner
 from pymc_allocations.moves.move import Move, Runner, Stateless
 from pymc_allocations.targets.changes import sweep_sites
+from pymc_allocations.targets.clusters import TYPICAL_CLUSTERS, Clusters
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target
-from pymc_allocations.targets.layout import find_chains
+from pymc_allocations.targets.layout import Rows, find_chains
 from pymc_allocations.targets.tiles import sweep_tiles
 
 _RUNS_PER_TURN = 16  # A sweep with the parameters integrated out costs as much as dozens without.
@@ -48,15 +50,25 @@ def _overfits(conditional: Conditional) -> bool:
     return 2 * parameters * conditional.sites.label_count > conditional.sites.count
 
 
+def _chains(conditional: Conditional) -> Rows | None:
+    return None if isinstance(conditional, Clusters) else find_chains(conditional)
+
+
 def sweep_cost(conditional: Conditional) -> float:
     """Rough nanoseconds for a Gibbs sweep."""
     sites = conditional.sites
-    if chains := find_chains(conditional):
+    if chains := _chains(conditional):
         return path_cost(conditional, chains, 1, 1)
     if not is_tiled(conditional):
         return sites.count * sites.label_count * (10 + sum(x.cost for x in conditional.coupled))
+    if isinstance(conditional, Clusters):
+        return 1500 + min(sites.label_count, TYPICAL_CLUSTERS) * _label_cost(conditional)
+    return 500 + sites.label_count * _label_cost(conditional)
+
+
+def _label_cost(conditional: Conditional) -> float:
     work = sum(term.family.work for term in conditional.families)
-    return 500 + sites.label_count * (sites.count * (1.1 + 0.12 * work) + 60 * work)
+    return conditional.sites.count * (1.1 + 0.12 * work) + 60 * work
 
 
 @dataclass
@@ -85,8 +97,13 @@ class Gibbs(Move):
 
     overrelax: bool = False
     name = "gibbs"
+    keeps_to_window = True
 
     def start(self, conditional: Conditional) -> Runner:
+        if isinstance(conditional, Clusters):
+            if not is_tiled(conditional):
+                return Runner(_in_turn)
+            return cluster_runner(conditional, self.overrelax, _label_cost(conditional))
         if chains := find_chains(conditional):
             return path_runner(Paths.of(conditional, chains, 1, range(1, 2)))
         # Counts alone are cheap to integrate out, and a rate that is drawn can stick near zero.
@@ -96,6 +113,6 @@ class Gibbs(Move):
         return Runner(_all_at_once, _Options(self.overrelax, _overfits(conditional), 0))
 
     def describe(self, conditional: Conditional) -> str:
-        if find_chains(conditional):
+        if _chains(conditional):
             return "gibbs (whole chains, by forward-backward)"
         return "gibbs (overrelaxed)" if self.overrelax and is_tiled(conditional) else "gibbs"

@@ -69,7 +69,7 @@ def _make(state: _Flips, target: Target, move: int) -> float:
 def _sweep(state: _Flips, target: Target, phase: int) -> float:
     count, scores = begin_sweep(state.walk, target, phase), state.scores
     # Given a draw of what was integrated out, the separable terms are a table.
-    each(target, DRAW, (target.rng, 0))
+    each(target, DRAW, (target.rng, 0, target.labels))
     for start in range(0, len(scores), TILE):
         run = min(TILE, len(scores) - start)
         score_run(target, start, run)

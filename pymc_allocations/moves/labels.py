@@ -10,8 +10,11 @@ from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.moves.move import Point, Runner, Stateless
 from pymc_allocations.moves.pairs import BetweenComponents, pick_pair
 from pymc_allocations.targets.changes import gather, propose, settle
+from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import Target
+from pymc_allocations.targets.partition import Partition
+from pymc_allocations.targets.positions import trade_neighbours
 
 
 @kernel
@@ -21,6 +24,11 @@ def _attempt(_: Stateless, target: Target, phase: int) -> float:
     for j in range(count):
         target.proposed[j] = first + second - target.z[target.sites[j]]
     return settle(target, count, propose(target, count))
+
+
+@kernel
+def _trade_sticks(prior: Partition, target: Target, phase: int) -> float:
+    return trade_neighbours(prior, target.rng)
 
 
 def _is_simplex(conditional: Conditional, rv: Variable, axis: int) -> bool:
@@ -87,6 +95,9 @@ class Labels(BetweenComponents):
     name = "labels"
 
     def start(self, conditional: Conditional) -> Runner:
+        if isinstance(conditional, Clusters):
+            prior = conditional.prior
+            return Runner(_trade_sticks, prior.state) if prior.has_sticks else Runner(_attempt)
         return (
             Runner(on_point=_with_parameters(conditional))
             if carried(conditional)

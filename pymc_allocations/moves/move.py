@@ -17,6 +17,8 @@ from pymc_allocations.targets.interface import Target
 # What a chain is doing. The search is the start of tuning, when it may still be in a bad mode.
 SAMPLING, TUNING, SEARCHING = range(3)
 
+WORK, GAIN = range(2)  # The entries of a ledger.
+
 Point = dict[str, np.ndarray]
 
 
@@ -38,6 +40,10 @@ class Runner:
     on_point: Callable[[Point, Target, int], float] | None = None
     # Called with the phase before the sweeps of each draw, once the terms are refreshed.
     prepare: Callable[[int], None] | None = None
+    # Whether `on_point` is called as often as the move's weight says, and not once a draw.
+    is_paced: bool = False
+    # Running totals: work in rough nanoseconds, and squared jumps of a summary of the partition.
+    ledger: np.ndarray | None = None
     # Further entries for `sample_stats`.
     stats: Mapping[str, Callable[[], float]] = field(default_factory=dict)
 
@@ -48,6 +54,8 @@ class Move(ABC):
 
     weight: float = field(default=1.0, kw_only=True)
     name: ClassVar[str]
+    # Whether it can work within a few usable slots of a prior on partitions.
+    keeps_to_window: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not 0 < self.weight < math.inf:
@@ -82,7 +90,6 @@ class Schedule(State):
         moves = [(x.attempt.address if x.attempt else 0, int(x.state)) for x in runners]
         due, attempts, acceptance = np.zeros((3, len(runners)))
         before, changes = np.zeros((2, site_count), np.int64)
-        rates = rates * [x.attempt is not None for x in runners]
         return cls(np.array(moves), rates, due, attempts, acceptance, before, changes)
 
 
@@ -103,7 +110,7 @@ def run_schedule(schedule: Schedule, target: Target, sweeps: int, phase: int) ->
     for _ in range(sweeps):
         for m in range(len(moves)):
             due[m] += schedule.rates[phase, m]
-            while due[m] >= 1:
+            while due[m] >= 1 and moves[m, 0]:
                 due[m] -= 1
                 attempts[m] += 1
                 target.repeats, last = m == last, m

@@ -8,9 +8,14 @@ from typing import Any
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
+from pymc_allocations.moves.clusters import OnClusters
 from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
+from pymc_allocations.priors import LabelPrior
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
+from pymc_allocations.steps.clusters import cluster_plan, default_plan
 from pymc_allocations.steps.gibbs import PATIENCE, GibbsStep
+from pymc_allocations.structure.graph import Point
+from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.conditional import Conditional
 
 # The share of a draw's work for each move that serves to change modes.
@@ -29,8 +34,10 @@ class AllocationSamplerStep(GibbsStep):
         The labels: free discrete variables, or a selection matrix ``pm.Multinomial(1, w)``.
     moves : str, Move or list of them, optional
         Any of ``"gibbs"``, ``"m1"``, ``"m2"``, ``"m3"``, ``"merge_and_split"``, ``"labels"``,
-        ``"sticky"`` and ``"nonreversible"``, or the objects of `pymc_allocations.moves`, which
-        take weights and options. By default they are chosen from the model.
+        ``"sticky"``, ``"nonreversible"``, ``"eject_absorb"``, ``"split_merge"``,
+        ``"sequential_split_merge"``, ``"pruned"`` and ``"telescoping"``, or the objects of
+        `pymc_allocations.moves`, which take weights and options.
+        By default they are chosen from the model.
     **options
         `sweeps`, `collapse`, `support`, `disperse` and PyMC's usual arguments, as for `GibbsStep`.
 
@@ -57,7 +64,14 @@ class AllocationSamplerStep(GibbsStep):
         self._moves = None if moves is None else _as_moves(moves)
         super().__init__(vars, **options)
 
+    def _opens_clusters(self, prior: LabelPrior, point: Point) -> bool:
+        is_asked = any(isinstance(move, OnClusters) for move in self._moves or ())
+        return is_asked or super()._opens_clusters(prior, point)
+
     def _plan(self, conditional: Conditional) -> Plan:
+        if self._moves is None and isinstance(conditional, Clusters):
+            overhead, others = self._draw_overhead(conditional), self._others(conditional)
+            return default_plan(conditional, self._sweeps, overhead + 40_000, not others)
         if self._moves is None:
             return self._default_plan(conditional)
         for move in self._moves:
@@ -74,7 +88,10 @@ class AllocationSamplerStep(GibbsStep):
             )
             for move in self._moves
         ]
-        return Plan(conditional, self._moves, self._sweep_count(conditional, 100 + sum(costs)))
+        sweeps = self._sweep_count(conditional, 100 + sum(costs))
+        if isinstance(conditional, Clusters):
+            return cluster_plan(conditional, self._moves, sweeps)
+        return Plan(conditional, self._moves, sweeps)
 
     def _default_plan(self, conditional: Conditional) -> Plan:
         sites, sweeps = conditional.sites, self._sweeps_of_gibbs(conditional)

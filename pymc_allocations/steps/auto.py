@@ -65,13 +65,16 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
             if is_pairing(rv) or (values <= _MAX_VALUES and values * coding.size <= _MAX_TABLE):
                 codings.append(coding)
 
-    steps = []
+    steps: list[LabelStep] = []
     for related in _related(graph, codings):
         by_kind = defaultdict(list)
         for group in grouped(graph, related):
             by_kind[_best_kind(Sites(graph, group))] += [coding.rv for coding in group]
-        for kind, rvs in by_kind.items():
-            steps.append(kind(rvs, collapse=collapse, model=model))
+        # A step on a partition may take over its number of components, so it comes first.
+        for kind in sorted(by_kind, key=lambda kind: kind is not AllocationSamplerStep):
+            taken = {value for step in steps for value in step.vars}
+            if rvs := [rv for rv in by_kind[kind] if model.rvs_to_values[rv] not in taken]:
+                steps.append(kind(rvs, collapse=collapse, model=model))
     return steps
 
 

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_allocations.moves.move import SEARCHING, TUNING, Move, Point, Schedule, run_schedule
+from pymc_allocations.moves.move import (
+    SAMPLING,
+    SEARCHING,
+    TUNING,
+    Move,
+    Point,
+    Schedule,
+    run_schedule,
+)
+from pymc_allocations.steps.pacing import Pacer
 from pymc_allocations.steps.start import compile_start, find_start
 from pymc_allocations.steps.watch import compile_watch, find_trouble
 from pymc_allocations.targets.changes import draw_collapsed, load
@@ -15,6 +24,7 @@ from pymc_allocations.targets.conditional import Conditional
 
 SEARCH_DRAWS = 200
 TUNING_INTERVAL = 8
+_MAX_EXCURSION = 100_000
 _FIRST_CHECK = 10  # Draws before the first look for frozen labels; each later one waits 4x longer.
 
 
@@ -32,6 +42,8 @@ class Plan:
         Whether the search is all the warm-up that the model needs, as nothing in it adapts.
     tuning_interval
         After the search, only one tuning draw in so many moves the labels.
+    is_paced
+        Whether warm-up sets the rates of the moves that keep a ledger.
     """
 
     conditional: Conditional
@@ -41,6 +53,7 @@ class Plan:
     moves_jointly: bool = False
     settles_quickly: bool = False
     tuning_interval: int = 1
+    is_paced: bool = False
     find_start: Callable[..., None] = find_start
     find_trouble: Callable[..., str | None] = find_trouble
 
@@ -72,6 +85,7 @@ class Chain:
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]
         self._prepare = [x.prepare for x in self._runners if x.prepare]
         self._extra = [report for runner in self._runners for report in runner.stats.values()]
+        self._pacer = Pacer(self._runners)
         self._resting, self._watched, self._patience = 0, 0, _FIRST_CHECK
 
         prefix = plan.conditional.sites.codings[0].rv.name
@@ -90,15 +104,37 @@ class Chain:
         self._resting = (self._resting + 1) % self._plan.tuning_interval if phase == TUNING else 0
         if self._resting:
             return [math.nan] * len(self.stat_names)
-        self._conditional.enter(point, self._target)
+        # A chain that is watched only within a set keeps its law, restricted to that set.
+        for _ in range(_MAX_EXCURSION):
+            stats = self._draw(point, phase)
+            if self._conditional.finish(self._target, point, phase != SAMPLING):
+                break
+        else:
+            raise ValueError(
+                f"The weights of {self._conditional.sites.names} keep summing to less than 1. "
+                "Divide them by their sum, or use more sticks."
+            )
+        self._watched += 1
+        if self._plan.is_paced and phase != SAMPLING:
+            self._pacer.count(self._schedule)
+        return stats
+
+    def _draw(self, point: Point, phase: int) -> list[float]:
+        schedule, target = self._schedule, self._target
+        self._conditional.begin(point, target)
         for prepare in self._prepare:
             prepare(phase)
-        changed = run_schedule(self._schedule, self._target, self._sweeps[phase], phase)
-        self._conditional.record(self._target, point)
-        stats = self._schedule.acceptance.tolist()
+        changed = run_schedule(schedule, target, self._sweeps[phase], phase)
+        self._conditional.record(target, point)
+        stats = schedule.acceptance.tolist()
         for position, move in self._on_point:
-            stats[position] = move(point, self._target, phase)
-        self._watched += 1
+            attempts = 1
+            if self._runners[position].is_paced:
+                attempts, schedule.due[position] = divmod(schedule.due[position], 1)
+            if attempts:
+                schedule.attempts[position] = attempts
+                total = sum(move(point, target, phase) for _ in range(int(attempts)))
+                stats[position] = total / attempts
         return [*stats, *(report() for report in self._extra), changed]
 
     def trouble(self, now: bool) -> str | None:

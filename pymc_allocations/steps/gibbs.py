@@ -1,8 +1,13 @@
 """The step that draws exact full conditionals."""
 
 from pymc_allocations.moves.gibbs import Gibbs, sweep_cost
+from pymc_allocations.priors import LabelPrior, SymmetricDirichlet
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
+from pymc_allocations.steps.clusters import cluster_plan
+from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.sites import Sites
+from pymc_allocations.targets.clusters import Clusters, read_clusters, read_label_prior
 from pymc_allocations.targets.conditional import Conditional
 
 PATIENCE = 5e6  # The most nanoseconds that a draw should take for the sake of a run of sweeps.
@@ -41,8 +46,22 @@ class GibbsStep(LabelStep):
 
     name = "allocation_gibbs"
 
+    def _condition(self, sites: Sites, point: Point) -> Conditional:
+        prior = read_label_prior(sites, self._available, self._collapse)
+        if prior and self._opens_clusters(prior, point):
+            options = (self._available, self._compile_kwargs, self._collapse)
+            if clusters := read_clusters(prior, point, *options):
+                return clusters
+        return super()._condition(sites, point)
+
+    def _opens_clusters(self, prior: LabelPrior, point: Point) -> bool:
+        """Whether to sample partitions, as against labels."""
+        return not isinstance(prior, SymmetricDirichlet) or prior.is_sparse(point)
+
     def _plan(self, conditional: Conditional) -> Plan:
         sweeps = self._sweeps_of_gibbs(conditional)
+        if isinstance(conditional, Clusters):
+            return cluster_plan(conditional, [Gibbs()], sweeps)
         is_alone = conditional.is_coupled and not (self._sweeps or self._others(conditional))
         if is_alone and _LONG_RUN * sweep_cost(conditional) < PATIENCE:
             # Coupled labels mix slowly. With long draws, a short warm-up is still many sweeps.
@@ -50,6 +69,8 @@ class GibbsStep(LabelStep):
         return Plan(conditional, [Gibbs()], sweeps)
 
     def _sweeps_of_gibbs(self, conditional: Conditional) -> int:
-        if not (conditional.is_coupled or conditional.collapsed):
+        if not (
+            conditional.is_coupled or conditional.collapsed or isinstance(conditional, Clusters)
+        ):
             return self._sweeps or 1  # One sweep is an independent draw.
         return self._sweep_count(conditional, sweep_cost(conditional))

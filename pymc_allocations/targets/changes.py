@@ -71,7 +71,7 @@ def recount(target: Target) -> None:
     for label in range(target.label_count):
         clear(target, label)
     for start in range(0, len(target.z), TILE):
-        each(target, TALLY, (start, target.z[start : start + TILE]))
+        each(target, TALLY, (start, target.z[start : start + TILE], target.labels))
     each(target, RESET, (target.z,))
 
 
@@ -189,7 +189,7 @@ def load(target: Target) -> int:
 
 @kernel
 def draw_collapsed(target: Target) -> None:
-    each(target, DRAW, (target.rng, 0))
+    each(target, DRAW, (target.rng, 0, target.labels))
     each(target, DRAW_COUPLED, (target.rng,))
 
 

@@ -64,6 +64,7 @@ class CollapsedTerm(Term):
         self, family: Family, users: Sequence[Variable], compile_kwargs: Mapping[str, Any]
     ) -> None:
         self.family, self.origins, self.collapsed = family, users, family.use.parameters
+        self.absorbed = self.collapsed
         self._sites = sites = family.reading.sites
         require(sites.label_count <= interface.MAX_TILED_LABELS)
         own = family.kernels
@@ -119,7 +120,6 @@ class CollapsedTerm(Term):
             self._set_prior(self._evaluate(point))
 
     def log_marginal(self, point: Point) -> float:
-        """Of the current statistics under the hyperparameters at `point`, less a constant."""
         prior = self.family.prepare(*(np.asarray(x, float) for x in self._evaluate(point)))
         return self.family.log_marginal(prior.transpose(1, 0, 2), self.state.stats)
 

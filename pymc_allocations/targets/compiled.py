@@ -28,14 +28,18 @@ class ByLabel:
     def __init__(self, sites: Sites, vector: Variable, compile_kwargs: Mapping[str, Any]) -> None:
         self._evaluate = sites.graph.function([vector], compile_kwargs, [sites.labels])
         self._labels, self._count = np.zeros(sites.count, np.int64), sites.label_count
-        self._is_fixed, self._is_known = sites.facts.inputs(vector) <= {sites.labels}, False
+        self.is_fixed, self._is_known = sites.facts.inputs(vector) <= {sites.labels}, False
 
-    def changed(self, point: Point) -> Iterator[tuple[int, np.ndarray]]:
-        """Each label with its values, unless they are as last time."""
-        for label in range(0 if self._is_known else self._count):
+    def changed(
+        self, point: Point, among: Sequence[int] | None = None
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Each label, or each one `among` some, with its values, unless they are as last time."""
+        if among is None or self.is_fixed:
+            among = range(0 if self._is_known else self._count)
+        for label in among:
             self._labels.fill(label)
             yield label, self._evaluate(point, self._labels)[0]
-        self._is_known = self._is_fixed
+        self._is_known = self.is_fixed
 
 
 class Hoisted:

@@ -36,7 +36,11 @@ class Conditional:
 
     With `may_write`, moves may also change variables that other steps sample. A move will
     change the `moving` variables while it holds draws of the collapsed ones, which therefore
+<<<<<<< HEAD
     must not depend on them. No term mixes the origins that are kept `apart` with the others.
+=======
+    must not depend on them. The `first` terms are ready made.
+>>>>>>> 2c125b6 (Sample partitions: priors, slots, and the moves that open and close clusters)
     """
 
     rows_term: Callable[..., Term] = RowsTerm
@@ -49,7 +53,11 @@ class Conditional:
         compile_kwargs: Mapping[str, Any],
         may_write: bool,
         moving: Collection[Variable] = (),
+<<<<<<< HEAD
         apart: Collection[Variable] = (),
+=======
+        first: Sequence[Term] = (),
+>>>>>>> 2c125b6 (Sample partitions: priors, slots, and the moves that open and close clusters)
     ) -> None:
         self.sites, self.compile_kwargs, self.may_write = sites, compile_kwargs, may_write
 
@@ -62,7 +70,7 @@ class Conditional:
 
         self.families = collapse(sites, available, checked) if available else []
         self.weights = [term for term in self.families if isinstance(term.family, Weights)]
-        self.terms: list[Term] = list(self.families)
+        self.terms: list[Term] = [*first, *self.families]
         dependences = Dependences(sites)
         sums = SumReader(sites, dependences)
         for rv in sites.draws if available and not moving else ():
@@ -81,8 +89,9 @@ class Conditional:
             self.terms += coupled_terms(sums, coupled, compile_kwargs)
 
         self.collapsed = [rv for term in self.terms for rv in term.collapsed]
-        shapes = frozenset().union(*(term.random_shapes for term in self.families))
+        shapes = frozenset().union(*(term.random_shapes for term in self.terms))
         inputs = {rv: x for rv, x in sites.graph.inputs.items() if x in shapes and rv in available}
+        inputs = {rv: x for rv, x in inputs.items() if rv not in self.collapsed}
         few = sum(sites.facts.size(x) or 0 for x in inputs.values()) <= MAX_CONCENTRATIONS
         self.concentrations = list(inputs) if few else []
         self.taken_over = self.collapsed + self.concentrations
@@ -107,7 +116,7 @@ class Conditional:
         """All that depends on the `concentrations`, but for the priors that are integrated out."""
         graph = self.sites.graph
         inputs = {graph.inputs[rv] for rv in self.concentrations}
-        priors = {rv for term in self.families if term.random_shapes for rv in term.collapsed}
+        priors = {rv for term in self.terms if term.random_shapes for rv in term.absorbed}
         others = (x for rv, x in graph.densities.items() if rv not in priors)
         return self._sum_of([x for x in others if inputs & graph.facts.inputs(x)])
 
@@ -133,6 +142,18 @@ class Conditional:
         self.sites.encode(point, target.z)
         if not load(target):
             self.sites.check_range(point, target.z)
+
+    def begin(self, point: Point, target: Target) -> None:
+        """`enter`, at the start of a draw."""
+        self.enter(point, target)
+
+    def recall(self, point: Point, target: Target) -> None:
+        """`enter` again within a draw, at least for the terms that integrate something out."""
+        self.enter(point, target)
+
+    def finish(self, target: Target, point: dict[str, np.ndarray], tuning: bool) -> bool:
+        """Complete a draw. Returns False if the model rejects it, and the chain must go on."""
+        return True
 
     def record(self, target: Target, point: dict[str, np.ndarray]) -> None:
         """Write the labels to a point, with fresh draws of what was integrated out."""

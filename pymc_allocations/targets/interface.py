@@ -34,9 +34,10 @@ from pymc_allocations.structure.terms import Summand
     CLEAR,  # (label): all its sites leave
     SAVE,  # (label)
     RESTORE,  # (label): back to what was saved
-    TALLY,  # (start, labels): a run of sites joins
-    DRAW,  # (rng, reflect): draw what was integrated out
-    ADD_SCORES,  # (start, count, tile): log weights of a run of sites, given what was drawn
+    # The next three need serve only the labels that are listed in `among`.
+    TALLY,  # (start, labels, among): a run of sites joins
+    DRAW,  # (rng, reflect, among): draw what was integrated out
+    ADD_SCORES,  # (start, count, tile, among): log weights of a run of sites, given what was drawn
     COUPLING,  # (z, sites) -> log density of at least everything that touches those sites
     ALTERNATIVES,  # (z, site, weights): add the coupling under each label of one site
     RELABEL,  # (z, site, label): the site is about to get that label
@@ -73,6 +74,9 @@ class Term(ABC):
     collapsed: Sequence[Variable] = ()
     # What a coupled term evaluates; none if it couples all its sites.
     summands: Sequence[Summand] = ()
+    # Inputs that can be sampled against `log_marginal`, and the densities that it stands for.
+    random_shapes: frozenset[Variable] = frozenset()
+    absorbed: Sequence[Variable] = ()
 
     @abstractmethod
     def refresh(self, point: Point) -> None:
@@ -85,6 +89,10 @@ class Term(ABC):
 
     def record(self, point: dict[str, np.ndarray]) -> None:  # noqa: B027
         """Write the latest draw of the `collapsed` variables."""
+
+    def log_marginal(self, point: Point) -> float:
+        """Of the current labels under the hyperparameters at `point`, less a constant."""
+        raise NotImplementedError
 
     def design(self) -> sparse.csr_array | None:
         """A row of data for each site, if sites with similar rows can stand in for each other."""
@@ -100,6 +108,7 @@ class Target(State):
 
     z: Ints
     label_count: int
+    labels: Ints  # 0, 1, 2, ...
     rng: Generator
     repeats: int  # 1 if the last attempt in this draw was of the same move as this one
     calls: Ints2  # kernel and state addresses, by operation
@@ -126,6 +135,7 @@ class Target(State):
         return cls(
             z=aligned_zeros(site_count).view(np.int64),
             label_count=label_count,
+            labels=np.arange(label_count),
             rng=rng,
             repeats=0,
             calls=np.array([entry for op in calls for entry in op], np.int64).reshape(-1, 2),

@@ -39,8 +39,8 @@ def _score(rows: _Table, site: int, label: int) -> float:
 
 
 @kernel
-def _add_scores(rows: _Table, start: int, count: int, tile: Floats2) -> None:
-    for label in range(len(rows.table)):
+def _add_scores(rows: _Table, start: int, count: int, tile: Floats2, among: Ints) -> None:
+    for label in among:
         scores, values = tile[label], rows.table[label, start:]
         for i in range(count):
             scores[i] += values[i]
@@ -78,8 +78,9 @@ class RowsTerm(Term):
         self.state = _Table(table, owners, np.zeros(len(owners)))
         elements = pt.concatenate([summand.tensor.ravel() for summand in summands])
         self._elements = ByLabel(sites, elements, compile_kwargs)
+        self.is_fixed = self._elements.is_fixed
 
-    def refresh(self, point: Point) -> None:
-        for label, values in self._elements.changed(point):
+    def refresh(self, point: Point, among: Sequence[int] | None = None) -> None:
+        for label, values in self._elements.changed(point, among):
             self.state.values[:] = values
             _store(self.state, label)

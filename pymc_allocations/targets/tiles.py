@@ -32,7 +32,7 @@ from pymc_allocations.targets.interface import (
 
 
 @inlined
-def _choose(tile: Floats2, chosen: Ints, seed: int, start: int, reflect: int) -> None:
+def _choose(tile: Floats2, among: Ints, chosen: Ints, seed: int, start: int, reflect: int) -> None:
     """Pick labels from their log weights, by a level among the cumulative weights.
 
     The level is uniform or, with `reflect`, as far from the top as a uniform point within the
@@ -46,11 +46,11 @@ def _choose(tile: Floats2, chosen: Ints, seed: int, start: int, reflect: int) ->
     fill(top[:count], -math.inf)
     fill(total[:count], 0.0)
     fill(below[:count], 0.0)
-    for label in range(labels):
+    for label in among:
         scores = tile[label]
         for i in range(count):
             top[i] = np.fmax(top[i], scores[i])
-    for label in range(labels):
+    for label in among:
         scores = tile[label]
         for i in range(count):
             weight = exp_below_one(scores[i] - top[i])
@@ -61,44 +61,56 @@ def _choose(tile: Floats2, chosen: Ints, seed: int, start: int, reflect: int) ->
     for i in range(count):
         level = total[i] - below[i] if reflect else total[i] * uniform[i]
         below[i] = min(max(level, 0.0), total[i] * (1 - 2.0**-52))
-    fill(chosen, 0)
-    for label in range(labels - 1):
-        bounds = tile[label]
+    fill(chosen, among[0])
+    for j in range(len(among) - 1):
+        bounds, stride = tile[among[j]], among[j + 1] - among[j]
         for i in range(count):
-            chosen[i] += bounds[i] <= below[i]
+            chosen[i] += stride if bounds[i] <= below[i] else 0
 
 
 @helper
-def _choose_in_turn(target: Target, start: int, count: int) -> None:
+def _choose_in_turn(target: Target, among: Ints, start: int, count: int) -> None:
     tile, weights = target.tile, target.weights
     for i in range(count):
-        for label in range(len(weights)):
+        fill(weights, -math.inf)
+        for label in among:
             weights[label] = tile[label, i]
         each(target, ALTERNATIVES, (target.z, start + i, weights))
         relabel(target, start + i, choose(target.rng, weights, exponentiate(weights)))
 
 
 @inlined
+def _score_among(target: Target, among: Ints, start: int, count: int) -> None:
+    for label in among:
+        fill(target.tile[label, :count], 0.0)
+    each(target, ADD_SCORES, (start, count, target.tile, among))
+
+
+@inlined
 def score_run(target: Target, start: int, count: int) -> None:
     """Fill the tile with the separable terms' log weights, given what was drawn."""
-    for label in range(target.label_count):
-        fill(target.tile[label, :count], 0.0)
-    each(target, ADD_SCORES, (start, count, target.tile))
+    _score_among(target, target.labels, start, count)
 
 
 @helper
 def sweep_tiles(target: Target, reflect: int) -> None:
     """Draw what was integrated out, then all sites given that; or reflect both."""
-    z, tile, labels = target.z, target.tile, target.label_count
-    each(target, DRAW, (target.rng, reflect))
-    for label in range(labels):
+    sweep_among(target, target.labels, reflect)
+
+
+@helper
+def sweep_among(target: Target, among: Ints, reflect: int) -> None:
+    """`sweep_tiles` within some labels: an ascending list that has all those in use."""
+    z, tile = target.z, target.tile
+    each(target, DRAW, (target.rng, reflect, among))
+    for label in among:
         clear(target, label)
     seed = int(target.rng.random() * 2.0**53)
     for start in range(0, len(z), TILE):
         chosen = z[start : start + TILE]
-        score_run(target, start, len(chosen))
+        _score_among(target, among, start, len(chosen))
         if is_coupled(target):
-            _choose_in_turn(target, start, len(chosen))
+            _choose_in_turn(target, among, start, len(chosen))
         else:
-            _choose(tile, chosen, seed, start, reflect)
-        each(target, TALLY, (start, chosen))
+            _choose(tile, among, chosen, seed, start, reflect)
+        each(target, TALLY, (start, chosen, among))

@@ -1,0 +1,77 @@
+"""Plans for labels whose number of clusters is open."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_allocations.moves import Gibbs, Move, Pruned, SequentialSplitMerge, SplitMerge
+from pymc_allocations.moves.cluster_gibbs import RUN
+from pymc_allocations.moves.gibbs import sweep_cost
+from pymc_allocations.moves.parameters import Parameters
+from pymc_allocations.steps.chain import Plan
+from pymc_allocations.steps.start import find_start
+from pymc_allocations.steps.watch import find_trouble
+from pymc_allocations.structure.graph import Point
+from pymc_allocations.targets.clusters import TYPICAL_CLUSTERS, Clusters
+from pymc_allocations.targets.interface import Target
+
+_SHARE = 0.1  # Of the Gibbs move's work, for each other move until warm-up has measured it.
+_SEARCH_ATTEMPTS = {"sequential_split_merge": 3, "pruned": 2, "split_merge": 1}  # In a draw.
+_BINDING = 0.01  # The share of draws at the cap that is reported.
+
+
+def cluster_plan(clusters: Clusters, moves: Sequence[Move], sweeps: int, **options: Any) -> Plan:
+    """A plan with `moves`, and what the variables that were taken over need beside them."""
+    clusters.has_window &= all(move.keeps_to_window for move in moves)
+    if clusters.fitted or clusters.hyperparameters:
+        moves = [*moves, Parameters()]
+    return Plan(clusters, moves, sweeps, find_start=_find_start, find_trouble=_trouble, **options)
+
+
+def default_plan(clusters: Clusters, sweeps: int | None, overhead: float, is_alone: bool) -> Plan:
+    """`overhead` is the cost of a draw apart from the moves."""
+    gibbs = RUN * sweep_cost(clusters)
+    one_pass = 3 * clusters.sites.count / TYPICAL_CLUSTERS * clusters.cost + clusters.sites.count
+    costs: dict[type[Move], float] = {SequentialSplitMerge: 3 * one_pass, Pruned: one_pass}
+    if clusters.slots and clusters.held:
+        costs[SplitMerge] = 60 * clusters.slots.cost
+        overhead += 25 * clusters.slots.cost * bool(clusters.fitted)
+    moves = [kind(weight=_SHARE * gibbs / (cost + 500)) for kind, cost in costs.items()]
+    moves = [move for move in moves if not move.obstacle(clusters)]
+    return cluster_plan(
+        clusters,
+        [*moves, Gibbs(overrelax=True)],
+        sweeps or min(math.ceil(3 * overhead / gibbs), 16),
+        searching=[_SEARCH_ATTEMPTS[move.name] for move in moves],
+        settles_quickly=is_alone and not (clusters.held or clusters.is_coupled),
+        is_paced=True,
+    )
+
+
+def _find_start(
+    clusters: Clusters, target: Target, point: Point, dispersed: Collection[Variable]
+) -> None:
+    """Disperse by giving each site the nearest of a few random ones."""
+    clusters.cap_pressure, point = 0.0, dict(point)
+    clusters.enter(point, target)
+    if dispersed:
+        most = min(clusters.prior.capacity, clusters.sites.count, TYPICAL_CLUSTERS)
+        seeds = target.rng.choice(clusters.features, target.rng.integers(most) + 1, replace=False)
+        nearest = (clusters.features @ seeds.T - 0.5 * (seeds**2).sum(1)).argmax(1)
+        clusters.sites.decode(np.unique(nearest, return_inverse=True)[1], point)
+    find_start(clusters, target, point, ())
+
+
+def _trouble(
+    clusters: Clusters, target: Target, changes: np.ndarray, draws: int, moves_jointly: bool
+) -> str | None:
+    pressure, clusters.cap_pressure = clusters.cap_pressure, 0.0
+    if pressure > max(_BINDING * draws, 2):
+        return (
+            f"{clusters.sites.names} used all its components in about {pressure / draws:.0%} of "
+            f"{draws} draws, so the cap on them shapes the posterior. {clusters.prior.cap_advice()}"
+        )
+    return find_trouble(clusters, target, changes, draws, moves_jointly)
