@@ -102,7 +102,7 @@ class Gibbs(Move):
     def start(self, conditional: Conditional) -> Runner:
         if isinstance(conditional, Clusters):
             if not is_tiled(conditional):
-                return Runner(_in_turn)
+                return Runner(in_turn)
             return cluster_runner(conditional, self.overrelax, _label_cost(conditional))
         if chains := find_chains(conditional):
             return path_runner(Paths.of(conditional, chains, 1, range(1, 2)))

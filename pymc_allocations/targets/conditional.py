@@ -36,11 +36,8 @@ class Conditional:
 
     With `may_write`, moves may also change variables that other steps sample. A move will
     change the `moving` variables while it holds draws of the collapsed ones, which therefore
-<<<<<<< HEAD
     must not depend on them. No term mixes the origins that are kept `apart` with the others.
-=======
-    must not depend on them. The `first` terms are ready made.
->>>>>>> 2c125b6 (Sample partitions: priors, slots, and the moves that open and close clusters)
+    The `first` terms are ready made.
     """
 
     rows_term: Callable[..., Term] = RowsTerm
@@ -53,11 +50,8 @@ class Conditional:
         compile_kwargs: Mapping[str, Any],
         may_write: bool,
         moving: Collection[Variable] = (),
-<<<<<<< HEAD
         apart: Collection[Variable] = (),
-=======
         first: Sequence[Term] = (),
->>>>>>> 2c125b6 (Sample partitions: priors, slots, and the moves that open and close clusters)
     ) -> None:
         self.sites, self.compile_kwargs, self.may_write = sites, compile_kwargs, may_write
 
