@@ -44,6 +44,14 @@ class Exact:
     def index(self, point):
         return self._index[self._key(point)]
 
+    def start(self, index, rng):
+        """A point in a state."""
+        return self.point | self.states[index]
+
+    def views(self):
+        """Ways to number the states, each with a law to keep. A step must change the first."""
+        return [np.arange(len(self.states))]
+
 
 def random_point(model, seed=0):
     """The initial point, with the continuous variables moved off it."""
@@ -93,16 +101,22 @@ def assert_invariant(step, exact, trials=8000, repeats=2, seed=0):
     step.set_rng(rng.spawn(1)[0])
     step.stop_tuning()
     starts, ends = rng.choice(len(probabilities), trials, p=probabilities), []
-    step.step(exact.point | exact.states[starts[0]])  # The first step of a chain finds its start.
+    step.step(exact.start(starts[0], rng))  # The first step of a chain finds its start.
     for start in starts:
-        point = exact.point | exact.states[start]
+        point = exact.start(start, rng)
         for _ in range(repeats):
             point, _ = step.step(point)
         ends.append(exact.index(point))
     assert probabilities[ends].all(), "reached an impossible state"
-    assert np.mean(starts != ends) > 0.02, "did not move"
+    views = exact.views()
+    assert np.mean(views[0][starts] != views[0][ends]) > 0.02, "did not move"
+    for view in views:
+        _assert_law(view[ends], np.bincount(view, probabilities))
 
-    # Fine bins find a single wrong state; coarse ones, a small bias towards or from the modes.
+
+def _assert_law(ends, probabilities):
+    """Fine bins find a single wrong state; coarse ones, a small bias towards or from the modes."""
+    trials = len(ends)
     order = np.argsort(probabilities)
     counts, expected = np.bincount(ends, minlength=len(order))[order], trials * probabilities[order]
     for width in (20, trials / 6):

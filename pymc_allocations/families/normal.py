@@ -216,13 +216,13 @@ class _Normal(Family):
         return Output(rv, index, np.asarray if is_variance else np.negative)
 
 
-def _weights(reading: Reading, sigma: Monomial) -> tuple[np.ndarray, Monomial]:
+def weights_of(reading: Reading, sigma: Monomial) -> tuple[np.ndarray, Monomial]:
     known, others = reading.split_known(sigma)
     require(np.all(known > 0))
     return known**-2.0, others
 
 
-def _pick_variance(reading: Reading, sigma: Monomial) -> tuple[Variable, Factor, Monomial]:
+def pick_variance(reading: Reading, sigma: Monomial) -> tuple[Variable, Factor, Monomial]:
     rv, factor, others = reading.pick(sigma, GAMMA_PRIORS)
     require(factor.power == (0.5 if isinstance(reading.op(rv), InvGammaRV) else -0.5))
     return rv, factor, others
@@ -235,7 +235,7 @@ class NormalMean(_Normal):
     def read(cls, reading: Reading, rv: Variable) -> Use:
         (mu, sigma), y = reading.parameters(rv, NormalRV), reading.observed(rv)
         means, lookup = reading.only(mu, NormalRV)
-        weights, scale = _weights(reading, reading.read(sigma))
+        weights, scale = weights_of(reading, reading.read(sigma))
         return reading.use((means,), y.shape, lookup, [y, weights], [scale])
 
     def hyperparameters(self) -> list[Variable]:
@@ -263,8 +263,8 @@ class NormalVariance(_Normal):
     def read(cls, reading: Reading, rv: Variable) -> Use:
         (mu, sigma), y = reading.parameters(rv, NormalRV), reading.observed(rv)
         scale = reading.read(sigma)
-        variances, factor, others = _pick_variance(reading, scale)
-        weights, others = _weights(reading, others)
+        variances, factor, others = pick_variance(reading, scale)
+        weights, others = weights_of(reading, others)
         require(not others.factors)
         if reading.sites.facts.fixed(mu):
             y, mu = y - reading.constant(mu), pt.zeros(())
@@ -283,7 +283,7 @@ def _prior_of_means(reading: Reading, means: Variable) -> tuple[Variable, np.nda
     """The variances in the prior of `means`, the entry in each, and the rest of its scale."""
     scale = reading.read(reading.parameters(means, NormalRV)[1])
     require(scale.site is None)
-    variances, factor, others = _pick_variance(reading, scale)
+    variances, factor, others = pick_variance(reading, scale)
     return variances, factor.entries(reading.shape(means)).ravel(), others
 
 
@@ -294,8 +294,8 @@ class NormalInverseGamma(_Normal):
     def read(cls, reading: Reading, rv: Variable) -> Use:
         (mu, sigma), y = reading.parameters(rv, NormalRV), reading.observed(rv)
         (means, lookup), scale = reading.only(mu, NormalRV), reading.read(sigma)
-        variances, factor, others = _pick_variance(reading, scale)
-        weights, others = _weights(reading, others)
+        variances, factor, others = pick_variance(reading, scale)
+        weights, others = weights_of(reading, others)
         in_prior, entries, _ = _prior_of_means(reading, means)
         require(in_prior is variances and not others.factors)
         reading.require_paired(entries, cls.cell_count(reading, variances), lookup, factor)

@@ -50,7 +50,8 @@ def _settle(space: Workspace, target: Target, count: int, destination: int, marg
 
 class _Move:
     def __init__(self, clusters: Clusters, scans: int) -> None:
-        assert clusters.slots and _pick.address and _spare.address and _settle.address
+        assert clusters.slots and clusters.slots.prior_sampler
+        assert _pick.address and _spare.address and _settle.address
         self._clusters, self._slots, self._scans = clusters, clusters.slots, scans
         self.space, self._fitter = Workspace.of(clusters, with_features=True), Fitter(self._slots)
         self._prior_alone: Target | None = None
@@ -114,6 +115,7 @@ class _Move:
         if not _settle(space, target, count, int(pair[int(splits)]), margin):
             return 0.0
         slots.unpack((apart if splits else together).rows, point)
+        slots.redraw(point, space.prior.sizes > 0, rng)
         self._clusters.sites.decode(target.z, point)
         return 1.0
 

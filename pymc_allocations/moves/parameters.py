@@ -13,6 +13,7 @@ from pymc_allocations.moves.clusters import OnClusters
 from pymc_allocations.moves.laplace import Fit, Fitter, Posteriors, refine
 from pymc_allocations.moves.move import SAMPLING, Point, Runner
 from pymc_allocations.moves.slicing import Slicer
+from pymc_allocations.targets import variances
 from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.interface import Target
 
@@ -55,7 +56,6 @@ class _Update:
         inputs = clusters.sites.graph.inputs
         self._slicer = Slicer([inputs[rv].name for rv in clusters.hyperparameters])
         self._density = clusters.density_of_hyperparameters
-        self._is_seeded = False
         assert self._slots.prior_sampler
 
     def __call__(self, point: Point, target: Target, phase: int) -> float:
@@ -66,10 +66,7 @@ class _Update:
                 start = self._fitter.start(point, target.z, phase != SAMPLING)
                 acceptance = self._move(point, target, start, np.flatnonzero(is_occupied))
         self._slicer.update(point, lambda x: self._density(x, is_occupied), rng, phase)
-        if not self._is_seeded:
-            slots.seed(rng)
-            self._is_seeded = True
-        slots.redraw(point, is_occupied)
+        slots.redraw(point, is_occupied, rng)
         return acceptance
 
     def _move(self, point: Point, target: Target, start: Fit, chosen: np.ndarray) -> float:
@@ -83,6 +80,17 @@ class _Update:
         posteriors.rows[chosen] = at
         self._slots.unpack(posteriors.rows, point)
         return float(accepted.mean())
+
+
+@dataclass
+class Precisions(OnClusters):
+    """Draws those of `Clusters.variances[position]`."""
+
+    position: int
+    name = "precisions"
+
+    def start_on(self, clusters: Clusters) -> Runner:
+        return Runner(variances.update, clusters.variances[self.position].state)
 
 
 @dataclass

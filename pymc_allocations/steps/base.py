@@ -21,8 +21,8 @@ from pymc_allocations.steps.diagnosis import check_model, free_variables, requir
 from pymc_allocations.steps.explanation import explain
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.groups import grouped
-from pymc_allocations.structure.sites import Sites, Support, read_codings
-from pymc_allocations.structure.support import is_pairing
+from pymc_allocations.structure.sites import Sites, Support, check_support, read_codings
+from pymc_allocations.structure.support import is_pairing, is_partition
 from pymc_allocations.targets.conditional import Conditional
 
 _MAX_SWEEPS = 16
@@ -77,9 +77,8 @@ class LabelStep(BlockedStep):
         point = self._read_model(initial_point)
         # Later readings, of other data, must take over the same variables as this one.
         self._available = self._taken_over()
-        self.vars = [
-            model.rvs_to_values[rv] for rv in self._labels + self._moving + self._available
-        ]
+        owned = dict.fromkeys(self._labels + self._moving + self._available)
+        self.vars = [model.rvs_to_values[rv] for rv in owned]
         if all(plan.settles_quickly for plan in self._plans):
             self.default_tune_steps = SEARCH_DRAWS  # PyMC 6 takes the most that any step asks for.
         names = [name for plan in self._plans for name in plan.compile(point)]
@@ -133,19 +132,27 @@ class LabelStep(BlockedStep):
         """Plan for today's data and the shapes of `point`; return the point that was used."""
         self._default_point = self._model.initial_point(0)
         point = point or self._default_point
-        graph, plans = ModelGraph(self._model, point), []
-        for codings in grouped(graph, read_codings(graph, self._labels, self._support)):
-            conditional = self._condition(Sites(graph, codings), point)
-            plans.append(plan := self._plan(conditional))
-            if conditional.concentrations:
-                plan.moves = [*plan.moves, Concentration()]
+        graph, plans = ModelGraph(self._model, point), list[Plan]()
+        check_support(self._support, self._labels)
+        # Partitions come first, since they may take over their number of components.
+        partitions = list(filter(is_partition, self._labels))
+        for rvs in (partitions, [rv for rv in self._labels if rv not in partitions]):
+            taken = {rv for plan in plans for rv in plan.conditional.taken_over}
+            codings = read_codings(graph, [rv for rv in rvs if rv not in taken], self._support)
+            plans += [self._read_group(Sites(graph, x), point) for x in grouped(graph, codings)]
         self._graph, self._plans = graph, plans
         return point
+
+    def _read_group(self, sites: Sites, point: Point) -> Plan:
+        check_model(sites, point)
+        plan = self._plan(self._condition(sites, point))
+        if plan.conditional.concentrations:
+            plan.moves = [*plan.moves, Concentration()]
+        return plan
 
     def _condition(
         self, sites: Sites, point: Point, kind: type[Conditional] = Conditional
     ) -> Conditional:
-        check_model(sites, point)
         return kind(
             sites, point, self._available, self._compile_kwargs, self._collapse, self._moving
         )

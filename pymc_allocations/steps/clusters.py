@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.moves import Gibbs, Move, Pruned, SequentialSplitMerge, SplitMerge
 from pymc_allocations.moves.cluster_gibbs import RUN
 from pymc_allocations.moves.gibbs import sweep_cost
-from pymc_allocations.moves.parameters import Parameters
+from pymc_allocations.moves.parameters import Parameters, Precisions
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.start import find_start
 from pymc_allocations.steps.watch import find_trouble
@@ -20,12 +20,14 @@ from pymc_allocations.targets.interface import Target
 
 _SHARE = 0.1  # Of the Gibbs move's work, for each other move until warm-up has measured it.
 _SEARCH_ATTEMPTS = {"sequential_split_merge": 3, "pruned": 2, "split_merge": 1}  # In a draw.
+_FEW = 4  # So few precisions can come from their prior when a cluster splits.
 _BINDING = 0.01  # The share of draws at the cap that is reported.
 
 
 def cluster_plan(clusters: Clusters, moves: Sequence[Move], sweeps: int, **options: Any) -> Plan:
     """A plan with `moves`, and what the variables that were taken over need beside them."""
     clusters.has_window &= all(move.keeps_to_window for move in moves)
+    moves = [*moves, *map(Precisions, range(len(clusters.variances)))]
     if clusters.fitted or clusters.hyperparameters:
         moves = [*moves, Parameters()]
     return Plan(clusters, moves, sweeps, find_start=_find_start, find_trouble=_trouble, **options)
@@ -36,7 +38,7 @@ def default_plan(clusters: Clusters, sweeps: int | None, overhead: float, is_alo
     gibbs = RUN * sweep_cost(clusters)
     one_pass = 3 * clusters.sites.count / TYPICAL_CLUSTERS * clusters.cost + clusters.sites.count
     costs: dict[type[Move], float] = {SequentialSplitMerge: 3 * one_pass, Pruned: one_pass}
-    if clusters.slots and clusters.held:
+    if clusters.slots and (clusters.fitted or (clusters.held and clusters.slots.width > _FEW)):
         costs[SplitMerge] = 60 * clusters.slots.cost
         overhead += 25 * clusters.slots.cost * bool(clusters.fitted)
     moves = [kind(weight=_SHARE * gibbs / (cost + 500)) for kind, cost in costs.items()]
@@ -46,7 +48,7 @@ def default_plan(clusters: Clusters, sweeps: int | None, overhead: float, is_alo
         [*moves, Gibbs(overrelax=True)],
         sweeps or min(math.ceil(3 * overhead / gibbs), 16),
         searching=[_SEARCH_ATTEMPTS[move.name] for move in moves],
-        settles_quickly=is_alone and not (clusters.held or clusters.is_coupled),
+        settles_quickly=is_alone and not (clusters.fitted or clusters.is_coupled),
         is_paced=True,
     )
 
@@ -56,6 +58,8 @@ def _find_start(
 ) -> None:
     """Disperse by giving each site the nearest of a few random ones."""
     clusters.cap_pressure, point = 0.0, dict(point)
+    if clusters.slots:
+        clusters.slots.is_seeded = False
     clusters.enter(point, target)
     if dispersed:
         most = min(clusters.prior.capacity, clusters.sites.count, TYPICAL_CLUSTERS)

@@ -46,13 +46,15 @@ class GibbsStep(LabelStep):
 
     name = "allocation_gibbs"
 
-    def _condition(self, sites: Sites, point: Point) -> Conditional:
+    def _condition(
+        self, sites: Sites, point: Point, kind: type[Conditional] = Conditional
+    ) -> Conditional:
         prior = read_label_prior(sites, self._available, self._collapse)
         if prior and self._opens_clusters(prior, point):
             options = (self._available, self._compile_kwargs, self._collapse)
             if clusters := read_clusters(prior, point, *options):
                 return clusters
-        return super()._condition(sites, point)
+        return super()._condition(sites, point, kind)
 
     def _opens_clusters(self, prior: LabelPrior, point: Point) -> bool:
         """Whether to sample partitions, as against labels."""

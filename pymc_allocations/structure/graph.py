@@ -116,7 +116,11 @@ class ModelGraph:
         leading: Sequence[Variable] = (),
     ) -> Callable[..., list[np.ndarray]]:
         """Compile `outputs` as a function of a point, then of values for `leading`."""
-        inputs = [x for x in graph_inputs(outputs) if x in self._input_set]
+        leaves = [x for x in graph_inputs(outputs) if not isinstance(x, Constant)]
+        inputs = [x for x in leaves if x in self._input_set]
+        # Any other input is read only for its shape.
+        hollow = [x for x in leaves if x not in (*inputs, *leading) and self.facts.shape(x)]
+        outputs = substitute(outputs, {x: pt.zeros(self.facts.shape(x), x.dtype) for x in hollow})
         compiled = pytensor.function(
             [*leading, *inputs], outputs, on_unused_input="ignore", **compile_kwargs
         )

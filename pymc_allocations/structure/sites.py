@@ -76,6 +76,14 @@ class Coding:
         return values.reshape(self.shape).astype(self.input.dtype)
 
 
+def check_support(support: Support | None, rvs: Sequence[Variable]) -> None:
+    listed = (
+        {getattr(key, "name", key) for key in support} if isinstance(support, Mapping) else set()
+    )
+    if unknown := listed - {rv.name for rv in rvs}:
+        raise ValueError(f"support names '{unknown.pop()}', which this step does not sample.")
+
+
 def read_codings(
     graph: ModelGraph, rvs: Sequence[Variable], support: Support | None
 ) -> list[Coding]:
@@ -86,8 +94,6 @@ def read_codings(
     listed: dict[Any, Sequence[int] | None]
     if isinstance(support, Mapping):
         listed = {getattr(key, "name", key): values for key, values in support.items()}
-        if unknown := set(listed) - {rv.name for rv in rvs}:
-            raise ValueError(f"support names '{unknown.pop()}', which this step does not sample.")
     else:
         limits = {rv: support_bounds(graph.draws[rv], graph.facts, graph.bounds) for rv in rvs}
         unread = [rv for rv, x in limits.items() if x is None or not np.isfinite(hull(x)).all()]

@@ -1,5 +1,6 @@
 """The density of labels whose number of clusters is open."""
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from pymc_allocations.priors.prior import first_readable
 from pymc_allocations.structure.components import Components, find_components
 from pymc_allocations.structure.features import site_features
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.targets.changes import load
 from pymc_allocations.targets.conditional import Conditional
@@ -20,6 +22,7 @@ from pymc_allocations.targets.interface import Target, Term
 from pymc_allocations.targets.partition import USABLE, choose_window
 from pymc_allocations.targets.rows import RowsTerm
 from pymc_allocations.targets.slots import Slots, find_slots
+from pymc_allocations.targets.variances import Variances
 
 # The chance that a window gains one more empty slot.
 _WINDOW_GROWTH = 0.8
@@ -44,6 +47,10 @@ class Clusters(Conditional):
         The components' parameters, if the model treats all slots alike and they are all ours.
     held
         Those of them that are not integrated out.
+    variances, fitted
+        What draws the held precisions that are conjugate given the means, and the other held ones.
+    hyperparameters
+        The variables in their priors that are sampled given the occupied slots alone.
     has_window
         Whether a draw keeps to the occupied slots and a few others, so that the rest cost nothing.
     """
@@ -64,17 +71,29 @@ class Clusters(Conditional):
         self.concentrations = [rv for rv in self.concentrations if not (slots and rv in slots.axes)]
         self.taken_over = [*prior.written, *self.collapsed, *self.concentrations]
         self.held: list[Variable] = []
+        self.fitted: list[Variable] = []
         self.hyperparameters: list[Variable] = []
+        self.variances: list[Variances] = []
         if slots:
-            self.held = [rv for rv in slots.axes if rv not in self.collapsed]
-            free = [rv for rv in available if rv not in self.taken_over]
-            self.hyperparameters = slots.hyperparameters(free)
-            self.taken_over += self.held + self.hyperparameters
-        self.fitted = self.held
+            self._take_over(slots, available)
         self._tables = [x for x in self.terms if isinstance(x, RowsTerm) and not x.is_fixed]
         self._untabled: list[Term] = [x for x in self.terms if x not in self._tables]
-        self.has_window = bool(self._tables)
+        self.has_window = bool(self._tables or self.variances)
         self.cap_pressure = 0.0
+
+    def _take_over(self, slots: Slots, available: Collection[Variable]) -> None:
+        def free() -> list[Variable]:
+            return [rv for rv in available if rv not in self.taken_over]
+
+        self.held = [rv for rv in slots.axes if rv not in self.collapsed]
+        for term in self.families:
+            with contextlib.suppress(Unreadable):
+                found = Variances(term, self.prior.state, slots, free(), self.compile_kwargs)
+                self.variances.append(found)
+                self.taken_over += found.written
+        self.fitted = [rv for rv in self.held if rv not in self.taken_over]
+        self.hyperparameters = slots.hyperparameters(free())
+        self.taken_over += self.fitted + self.hyperparameters
 
     @cached_property
     def components(self) -> Components:
@@ -92,7 +111,7 @@ class Clusters(Conditional):
         return lambda point, mask: 0.0
 
     def recall(self, point: Point, target: Target) -> None:
-        for term in self._untabled:
+        for term in (*self._untabled, *self.variances):
             term.refresh(point)
         self.sites.encode(point, target.z)
         if not load(target):
@@ -112,6 +131,8 @@ class Clusters(Conditional):
 
     def record(self, target: Target, point: dict[str, np.ndarray]) -> None:
         self.prior.open_all()
+        for variances in self.variances:
+            variances.record(target, point)
         super().record(target, point)
 
     def finish(self, target: Target, point: dict[str, np.ndarray], tuning: bool) -> bool:

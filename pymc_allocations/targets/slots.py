@@ -11,6 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
 from pymc_allocations.kernels.numerics import LOG_LIMIT
@@ -36,6 +37,8 @@ class Slots:
         The columns that each variable's transformed values have in a row.
     cost, calls
         Rough nanoseconds for `evaluate`, and how often it has been called.
+    is_seeded
+        Whether `redraw` has taken a seed from the current chain.
     """
 
     def __init__(
@@ -58,7 +61,7 @@ class Slots:
             self.width = self.spans[-1].stop
         elements = sum(sites.facts.size(x.tensor) or 0 for x in rows)
         self.cost = 40_000 + 10 * (elements + sites.label_count * self.width)
-        self.calls = 0
+        self.calls, self.is_seeded = 0, False
         self.is_transformed = np.zeros(self.width, bool)
         for rv, span in zip(self.axes, self.spans, strict=True):
             self.is_transformed[span] = sites.graph.model.rvs_to_transforms[rv] is not None
@@ -116,7 +119,7 @@ class Slots:
             for tensor, axis, shape, span in self._layout
         }
         outputs = substitute([self._log_likelihoods(), self.log_priors], values)
-        outputs = pm.pytensorf.rewrite_pregrad(pytensor.clone_replace(outputs))
+        outputs = pm.pytensorf.rewrite_pregrad(clone_replace(outputs))
         outputs = [*outputs, pytensor.grad(outputs[0].sum() + outputs[1].sum(), rows)]
         return self._sites.graph.function(outputs, self._compile_kwargs, [rows, self._sites.labels])
 
@@ -146,12 +149,14 @@ class Slots:
         function.trust_input = True
         return function, inputs, pm.pytensorf.find_rng_nodes(draws)
 
-    def seed(self, rng: np.random.Generator) -> None:
-        pm.pytensorf.reseed_rngs(self.prior_sampler[2], int(rng.integers(2**62)))
-
-    def redraw(self, point: dict[str, np.ndarray], is_kept: np.ndarray) -> None:
+    def redraw(
+        self, point: dict[str, np.ndarray], is_kept: np.ndarray, rng: np.random.Generator
+    ) -> None:
         """Draw the slots that are not kept from their prior."""
-        function, inputs, _ = self.prior_sampler
+        function, inputs, generators = self.prior_sampler
+        if not self.is_seeded:
+            pm.pytensorf.reseed_rngs(generators, int(rng.integers(2**62)))
+            self.is_seeded = True
         draws = function(*(point[x.name] for x in inputs))
         for (tensor, axis, _, _), draw in zip(self._layout, draws, strict=True):
             mask = is_kept.reshape((-1,) + (1,) * (draw.ndim - axis - 1))
@@ -166,7 +171,7 @@ class Slots:
             if transform is not None:
                 draw = transform.forward(draw, *bare(draw).owner.inputs).clip(-LOG_LIMIT, LOG_LIMIT)
             drawn[tensor] = draw.astype(tensor.dtype)
-        return pm.pytensorf.replace_rng_nodes(pytensor.clone_replace(list(drawn.values())))
+        return pm.pytensorf.replace_rng_nodes(clone_replace(list(drawn.values())))
 
 
 def _has_default_transform(model: pm.Model, rv: Variable) -> bool:
