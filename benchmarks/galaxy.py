@@ -41,7 +41,9 @@ def main() -> None:
 
     begin = cpu_time()
     with richardson_green(y):
-        idata = pm.sample(args.draws, chains=2, step=pa.auto_steps(), random_seed=args.seed, **QUIET)
+        idata = pm.sample(
+            args.draws, chains=2, step=pa.auto_steps(), random_seed=args.seed, **QUIET
+        )
     seconds, counts = cpu_time() - begin, idata["posterior"]["K"].values
     found = np.bincount(counts.ravel(), minlength=16)[1:16] / counts.size
     print_header("K", *map(str, range(1, 16)))
@@ -49,7 +51,9 @@ def main() -> None:
     if not args.data:
         print_row("published", *(f"{p:.3f}" for p in PUBLISHED))
         print(f"\nLargest gap: {np.abs(found - PUBLISHED).max():.4f} (target 0.01)")
-    print(f"Bulk ESS of K: {float(az.ess(counts)):,.0f} (target 4,000), in {seconds:.0f} CPU seconds")
+    print(
+        f"Bulk ESS of K: {float(az.ess(counts)):,.0f} (target 4,000), in {seconds:.0f} CPU seconds"
+    )
 
 
 if __name__ == "__main__":
