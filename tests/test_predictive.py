@@ -222,3 +222,34 @@ def test_exact_leave_one_out_and_prediction(prior):
     # Each draw's density lies between 0 and the peak of the normal, which bounds its variance.
     errors = np.sqrt(expected * (stats.norm.pdf(0) - expected) / z[..., 0].size)
     assert (np.abs(found - expected) < errors * stats.norm.isf(FALSE_ALARM / 4)).all()
+
+
+@pytest.mark.parametrize(
+    ("observe", "pmf"),
+    [
+        (
+            lambda rate, y: pm.ZeroInflatedPoisson("y", 0.8, rate, observed=y),
+            lambda y, rate: 0.2 * (y == 0) + 0.8 * stats.poisson.pmf(y, rate),
+        ),
+        (
+            lambda rate, y: pm.Truncated("y", pm.Poisson.dist(rate), upper=9, observed=y),
+            lambda y, rate: stats.poisson.pmf(y, rate) / stats.poisson.cdf(9, rate),
+        ),
+        (
+            lambda rate, y: pm.CustomDist(
+                "y", rate, logp=lambda y, rate: pm.logp(pm.Poisson.dist(rate), y), observed=y
+            ),
+            stats.poisson.pmf,
+        ),
+    ],
+)
+def test_distributions_built_from_others(observe, pmf):
+    y, rates = np.array([0, 3, 7, 1]), np.array([1.0, 6.0])
+    with pm.Model() as model:
+        z = pm.Categorical("z", [0.4, 0.6], shape=4)
+        observe(pm.Gamma("rate", 2, 1, shape=2)[z], y)
+    idata, expected = result(model, rate=rates[None, None]), pmf(y[:, None], rates) @ [0.4, 0.6]
+    np.testing.assert_allclose(np.exp(log_likelihood(idata, model)[0, 0]), expected)
+    np.testing.assert_allclose(
+        np.exp(pa.predict(idata, y[:3], model=model).log_density), expected[:3]
+    )

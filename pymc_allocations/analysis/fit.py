@@ -14,7 +14,7 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
-from pymc_allocations.analysis.graph import TraceGraph, current_shape
+from pymc_allocations.analysis.graph import TraceGraph
 from pymc_allocations.analysis.limits import check_fits, tracked
 from pymc_allocations.analysis.results import Result, groups_of
 from pymc_allocations.structure.sites import Coding, Sites, read_codings
@@ -47,7 +47,8 @@ class Fit:
         self.groups, self.thin, self.progressbar = groups_of(idata), int(thin), progressbar
         self.posterior = self.groups["posterior"].transpose(*SAMPLE_DIMS, ...)
         self.model = pm.modelcontext(model)
-        self.graph = TraceGraph(self.model, self._shapes())
+        self.graph = TraceGraph(self.model, self.posterior)
+        self._check_shapes()
         self.coding = self._find_labels(getattr(var_name, "name", var_name))
         self.name: str = self.coding.rv.name
         self.row_count, self.label_count = self.coding.size, len(self.coding.values)
@@ -58,17 +59,14 @@ class Fit:
         self.kept: list[int] = by_chain[:, ::thin].ravel().tolist()
         self._arrays: dict[str, np.ndarray] = {}
 
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = {}
-        for rv in self.model.free_RVs:
-            shape = current_shape(rv)
+    def _check_shapes(self) -> None:
+        for rv, tensor in self.graph.inputs.items():
+            shape = self.graph.facts.shape(tensor)
             if rv.name in self.posterior and self.posterior[rv.name].shape[2:] != shape:
                 raise ValueError(
                     f"'{rv.name}' has shape {self.posterior[rv.name].shape[2:]} in the result and "
                     f"{shape} in the model. Pass the model with the data that it was sampled on."
                 )
-            shapes[rv.name] = shape
-        return shapes
 
     def _find_labels(self, name: str | None) -> Coding:
         discrete = {rv.name: rv for rv in self.model.free_RVs if rv.dtype in discrete_types}

@@ -7,12 +7,15 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
 from pymc.pytensorf import collect_default_updates, reseed_rngs
+from pymc.vartypes import discrete_types
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.blockwise import Blockwise
 
+from pymc_allocations.structure.bounds import ANYTHING, Interval
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.ops import op_of
 from pymc_allocations.structure.traversal import substitute
@@ -30,20 +33,31 @@ def _without_transforms(model: pm.Model) -> pm.Model:
     return view
 
 
-def current_shape(rv: Variable) -> tuple[int, ...]:
+def _current_shape(rv: Variable) -> tuple[int, ...]:
     """The shape of a random variable under today's data."""
     if None not in rv.type.shape:
         return rv.type.shape
     lengths = pt.stack(list(rv.shape))
-    return tuple(pytensor.function([], lengths, mode="FAST_COMPILE")().tolist())
+    # Rewriting finds the shape without a draw.
+    return tuple(pytensor.function([], lengths, mode=Mode("py", "fast_compile"))().tolist())
 
 
 class TraceGraph(ModelGraph):
     """A `ModelGraph` whose points are draws of the posterior, by the variables' own names."""
 
-    def __init__(self, model: pm.Model, shapes: dict[str, tuple[int, ...]]) -> None:
-        hollow = {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
+    def __init__(self, model: pm.Model, posterior: xr.Dataset) -> None:
+        self._posterior = posterior
+        hollow = {rv.name: np.broadcast_to(0, _current_shape(rv)) for rv in model.free_RVs}
         super().__init__(_without_transforms(model), hollow)
+
+    def _bounds_of_input(self, variable: Variable) -> Interval:
+        """The draws show that a scale is positive, as its transform did, so no check is needed."""
+        if variable.name not in self._posterior or variable.dtype in discrete_types:
+            return super()._bounds_of_input(variable)
+        values = self._posterior[variable.name].values
+        return (
+            (values.min(), values.max()) if values.size and np.isfinite(values).all() else ANYTHING
+        )
 
     def expressions(self, variables: Sequence[Variable]) -> list[Variable]:
         """The graphs of expressions in the model's random variables, such as Deterministics."""

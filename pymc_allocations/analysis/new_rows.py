@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
@@ -17,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import SpecifyShape
 
 from pymc_allocations.analysis.fit import Fit, quoted
-from pymc_allocations.analysis.graph import TraceGraph, current_shape
+from pymc_allocations.analysis.graph import TraceGraph
 from pymc_allocations.analysis.rows import RowTerms
 from pymc_allocations.structure.indexing import compact
 from pymc_allocations.structure.ops import bare, op_of
@@ -39,6 +40,15 @@ def outcomes(fit: Fit, terms: RowTerms) -> list[Variable]:
     if not terms.likelihood:
         raise ValueError(f"No observed variable depends on '{fit.name}'.")
     return list(dict.fromkeys(x.origin for x in terms.likelihood))
+
+
+def _resized(op: Any, parameters: list[Variable], size: tuple[int, ...]) -> Variable:
+    if isinstance(op, RandomVariable):
+        return op.make_node(pytensor.shared(np.random.default_rng()), size, *parameters).outputs[-1]
+    if isinstance(op, TruncatedRV):
+        *inner, lower, upper = parameters
+        return pm.Truncated.dist(_resized(op.base_rv_op, inner, size), lower, upper, size=size)
+    return op.rebuild_rv(*parameters, size=size)
 
 
 class NewRows:
@@ -68,7 +78,7 @@ class NewRows:
         try:
             with pm.Model(model=None) as model:
                 labels = self._build(model)
-            graph = TraceGraph(model, {rv.name: current_shape(rv) for rv in model.free_RVs})
+            graph = TraceGraph(model, fit.posterior)
             self.terms = RowTerms(graph, Sites(graph, read_codings(graph, [labels], None)))
         except (AssertionError, IndexError, NotImplementedError, TypeError, ValueError) as error:
             raise ValueError(
@@ -83,15 +93,17 @@ class NewRows:
 
     def _parameters_of(self, rv: Variable) -> list[Variable]:
         node = bare(self._fit.graph.draws[rv]).owner
-        if not (
-            isinstance(node.op, RandomVariable) or getattr(node.op, "extended_signature", None)
-        ):
+        if isinstance(node.op, TruncatedRV) and isinstance(node.op.base_rv_op, RandomVariable):
+            parameters = node.inputs[2:]  # Those of the base, and then the bounds.
+        elif isinstance(node.op, RandomVariable) or getattr(node.op, "extended_signature", None):
+            parameters = node.op.dist_params(node)
+        else:
             raise ValueError(f"The distribution of '{rv.name}' cannot be given other rows.")
 
         def unsized(x: Variable) -> Variable | None:
             return x.owner.inputs[0] if isinstance(op_of(x), SpecifyShape) else None
 
-        return substitute(node.op.dist_params(node), {}, unsized)
+        return substitute(parameters, {}, unsized)
 
     def _checked(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The new arrays by name; that of an observed variable also under its container's name."""
@@ -198,10 +210,7 @@ class NewRows:
         self, rv: Variable, replacements: dict[Variable, Variable], size: tuple[int, ...]
     ) -> Variable:
         op = op_of(bare(self._fit.graph.draws[rv]))
-        parameters = substitute(self._parameters[rv], replacements)
-        if not isinstance(op, RandomVariable):
-            return op.rebuild_rv(*parameters, size=size)
-        return op.make_node(pytensor.shared(np.random.default_rng()), size, *parameters).outputs[-1]
+        return _resized(op, substitute(self._parameters[rv], replacements), size)
 
     def _values(self, rv: Variable) -> tuple[np.ndarray, np.ndarray]:
         """The new data with valid stand-ins for what is missing, and which points are not."""

@@ -106,7 +106,10 @@ def predict(
         empty = np.bincount(labels[draw], minlength=fit.label_count) == 0
         if empty.any():
             unoccupied = np.logaddexp(unoccupied, log_sum(joint[empty]))
-        values = simulate(fit.point(draw, needs), pick(np.exp(prior), rng))
+        try:
+            values = simulate(fit.point(draw, needs), pick(np.exp(prior), rng)) if draws else []
+        except NotImplementedError:  # A CustomDist without `random` still has a density.
+            draws, values = {}, []
         for array, value in zip(draws.values(), values, strict=True):
             array[i] = value
 

@@ -102,7 +102,7 @@ class Partitions:
         elif run % 3 == 1:
             start = np.full(row_count, -1)
         else:
-            start = rng.integers(min(cap, rng.choice(self.cluster_counts)), size=row_count)
+            start = rng.integers(min(cap, int(rng.choice(self.cluster_counts))), size=row_count)
         _assign(search, start)
         self._sweeten(rng)
         best = self._losses().mean(), search.clusters.copy()

@@ -157,4 +157,5 @@ def _statistics(fit: Fit, values: np.ndarray, used: np.ndarray | None = None) ->
                 r_hat = float(az.rhat(by_chain)) if moves else np.inf
     values = values if used is None else values[used]
     share = 1.0 if used is None else float(used.mean())
-    return [values.mean(), values.std(), *np.quantile(values, [0.05, 0.95]), ess, r_hat, share]
+    with np.errstate(invalid="ignore"):
+        return [values.mean(), values.std(), *np.quantile(values, [0.05, 0.95]), ess, r_hat, share]
