@@ -29,6 +29,7 @@ CASES = {
     "gauss_20000": Case("gauss", "nutpie", 8, sizes={"n": 20_000}),
     "latent_class": Case("latent_class", "nutpie", 3),
     "student": Case("student", "jags", 15, also=("nutpie",)),
+    "dirichlet_process": Case("dirichlet_process", "nimble", 100),
     "potts": Case("potts", "jags", 50, step="GibbsStep"),
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
+from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.random.op import RandomVariable
@@ -45,6 +46,10 @@ def _known(parameter: TensorVariable, otherwise: float) -> float:
 def _one(parameter: TensorVariable) -> TensorVariable:
     """A parameter without the axes that broadcasting gave it."""
     return parameter.reshape(())
+
+
+def _one_cluster(size: TensorVariable) -> TensorVariable:
+    return pt.zeros(() if rv_size_is_none(size) else size, "int64")
 
 
 def _sizes(value: TensorVariable, cap: TensorVariable) -> TensorVariable:
@@ -124,8 +129,8 @@ class DirichletCategorical(Discrete):
             raise ValueError(f"concentration must be positive, not {concentration}.")
         return super().dist([count, weight, cap], **kwargs)
 
-    def support_point(rv: TensorVariable, *_: Variable) -> TensorVariable:
-        return pt.zeros_like(rv)
+    def support_point(rv: TensorVariable, size: TensorVariable, *_: Variable) -> TensorVariable:
+        return _one_cluster(size)
 
     def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         count, weight, cap = map(_one, parameters)
@@ -200,8 +205,8 @@ class ChineseRestaurant(Discrete):
             raise ValueError(f"concentration must exceed -discount, not be {concentration}.")
         return super().dist([alpha, d, _cap(max_components)], **kwargs)
 
-    def support_point(rv: TensorVariable, *_: Variable) -> TensorVariable:
-        return pt.zeros_like(rv)
+    def support_point(rv: TensorVariable, size: TensorVariable, *_: Variable) -> TensorVariable:
+        return _one_cluster(size)
 
     def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         alpha, d, cap = map(_one, parameters)

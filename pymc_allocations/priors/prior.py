@@ -15,7 +15,7 @@ from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.targets.interface import Target, Term
-from pymc_allocations.targets.partition import BONUS, KERNELS, OCCUPIED, USABLE, Partition
+from pymc_allocations.targets.partition import BONUS, KERNELS, OCCUPIED, ROWS, USABLE, Partition
 
 
 class LabelPrior(Term):
@@ -105,6 +105,12 @@ class LabelPrior(Term):
 
     def log_marginal(self, point: Point) -> float:
         return self._log_marginal(*self._evaluate(point))
+
+    def reset(self) -> None:
+        """Forget the last chain, whose order of slots would steer the next one's choices."""
+        state = self.state
+        state.order[:] = state.rank[:] = np.arange(self._slots)
+        state.sizes[:] = state.tally[[OCCUPIED, ROWS]] = 0
 
     def begin(self, point: Point, rng: np.random.Generator) -> None:
         """Take up what the point says besides the labels, which are loaded."""

@@ -57,9 +57,8 @@ def _find_start(
     clusters: Clusters, target: Target, point: Point, dispersed: Collection[Variable]
 ) -> None:
     """Disperse by giving each site the nearest of a few random ones."""
-    clusters.cap_pressure, point = 0.0, dict(point)
-    if clusters.slots:
-        clusters.slots.is_seeded = False
+    point = dict(point)
+    clusters.reset()
     clusters.enter(point, target)
     if dispersed:
         most = min(clusters.prior.capacity, clusters.sites.count, TYPICAL_CLUSTERS)

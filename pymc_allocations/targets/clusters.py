@@ -110,6 +110,13 @@ class Clusters(Conditional):
             return self.slots.density_of(self.hyperparameters)
         return lambda point, mask: 0.0
 
+    def reset(self) -> None:
+        """Begin a chain."""
+        self.cap_pressure = 0.0
+        self.prior.reset()
+        if self.slots:
+            self.slots.is_seeded = False
+
     def recall(self, point: Point, target: Target) -> None:
         for term in (*self._untabled, *self.variances):
             term.refresh(point)
