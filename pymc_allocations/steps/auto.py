@@ -67,7 +67,7 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
 
     steps: list[LabelStep] = []
     for related in _related(graph, codings):
-        by_kind = defaultdict(list)
+        by_kind: dict[type[LabelStep], list[Variable]] = defaultdict(list)
         for group in grouped(graph, related):
             by_kind[_best_kind(Sites(graph, group))] += [coding.rv for coding in group]
         # A step on a partition may take over its number of components, so it comes first.

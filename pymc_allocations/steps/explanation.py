@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.steps.chain import Plan
+from pymc_allocations.targets.clusters import Clusters
+from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.general import GeneralTerm
 from pymc_allocations.targets.rows import RowsTerm
 
@@ -21,6 +23,7 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
             f"{step} on {sites.names}: {sites.count:,} sites, {sites.label_count:,} labels"
         )
         lines += [f"  {term.describe()}" for term in plan.conditional.terms]
+        lines += [f"  {line}" for line in _slots(plan.conditional)]
         moves = ", ".join(
             f"{move.describe(plan.conditional)} x {move.weight:.2g}" for move in plan.moves
         )
@@ -29,6 +32,20 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
     if others:
         lines.append(f"Left to other steps: {_names(others)}")
     return "\n".join(lines)
+
+
+def _slots(conditional: Conditional) -> Iterator[str]:
+    if not isinstance(conditional, Clusters):
+        return
+    if conditional.slots is None and conditional.may_write:
+        yield (
+            "Faster: give all slots one prior with its default transform, in arrays of "
+            f"{conditional.sites.label_count} that only the labels index, and couple no rows."
+        )
+    for variances in conditional.variances:
+        yield f"{_names(variances.written)}: drawn from conjugate conditionals in every sweep"
+    if moved := conditional.fitted + conditional.hyperparameters:
+        yield f"{_names(moved)}: moved given the occupied clusters alone"
 
 
 def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:

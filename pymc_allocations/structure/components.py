@@ -127,7 +127,7 @@ def _parameters(sites: Sites, draw: Variable, axis: int) -> Iterator[tuple[Varia
             shape = sites.facts.shape(operand) or ()
             axes = [i for i, length in enumerate(shape) if length == sites.label_count]
             axes = axes if sites.facts.fixed(operand) else [_UNKNOWN] * len(axes)
-            yield from ((operand, along) for along in axes or [None])
+            yield from [(operand, along) for along in axes] if axes else [(operand, None)]
 
 
 def are_interchangeable(

@@ -118,8 +118,10 @@ class Clusters(Conditional):
             self.slots.is_seeded = False
 
     def recall(self, point: Point, target: Target) -> None:
-        for term in (*self._untabled, *self.variances):
+        for term in self._untabled:
             term.refresh(point)
+        for variances in self.variances:
+            variances.refresh(point)
         self.sites.encode(point, target.z)
         if not load(target):
             self.sites.check_range(point, target.z)

@@ -1,7 +1,7 @@
 """Turn graphs into arrays that kernels read, and functions that they call by address."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numba
@@ -31,7 +31,7 @@ class ByLabel:
         self.is_fixed, self._is_known = sites.facts.inputs(vector) <= {sites.labels}, False
 
     def changed(
-        self, point: Point, among: Sequence[int] | None = None
+        self, point: Point, among: Iterable[int] | None = None
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each label, or each one `among` some, with its values, unless they are as last time."""
         if among is None or self.is_fixed:

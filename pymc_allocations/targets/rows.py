@@ -1,6 +1,6 @@
 """Terms in which each element touches one site: a table of log weights by label and site."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ class RowsTerm(Term):
         self._elements = ByLabel(sites, elements, compile_kwargs)
         self.is_fixed = self._elements.is_fixed
 
-    def refresh(self, point: Point, among: Sequence[int] | None = None) -> None:
+    def refresh(self, point: Point, among: Iterable[int] | None = None) -> None:
         for label, values in self._elements.changed(point, among):
             self.state.values[:] = values
             _store(self.state, label)
