@@ -42,7 +42,7 @@ def test_default_schedule_keeps_the_posterior(prior):
     check(clustering(prior), None, sweeps=4)
 
 
-@pytest.mark.parametrize("prior", ["pitman_yor", "static", "sticks"])
+@pytest.mark.parametrize("prior", ["pitman_yor", "static", "fixed", "sticks"])
 def test_moves_on_labels_work_under_a_prior_on_partitions(prior):
     check(clustering(prior), ["m1", "m2", "m3", "labels", "sticky", "nonreversible"], sweeps=4)
 

@@ -128,6 +128,7 @@ class Clusters(Conditional):
 
     def enter(self, point: Point, target: Target, windowed: bool = False) -> None:
         state = self.prior.state
+        state.tally[USABLE] = self.sites.label_count
         self.recall(point, target)
         self.prior.begin(point, target.rng)
         if windowed:

@@ -75,6 +75,8 @@ def resize(prior: Partition, slot: int, size: int) -> None:
     before, tally = prior.sizes[slot], prior.tally
     prior.sizes[slot] = size
     tally[ROWS] += size - before
+    if prior.rank[slot] >= tally[USABLE]:  # Only a proposal that will be undone gets here.
+        return
     if before == 0 and size > 0:
         exchange(prior.order, prior.rank, slot, prior.order[tally[OCCUPIED]])
         tally[OCCUPIED] += 1
