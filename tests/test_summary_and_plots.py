@@ -35,6 +35,7 @@ def test_the_summary_is_that_of_the_aligned_draws(fit):
     density = stats.norm.logpdf(
         y, truth["centre"], np.take_along_axis(truth["sigma"], truth["z"], 2)
     )
+    density += np.log(np.take_along_axis(truth["w"], truth["z"], 2))
     for name, draws in {
         "mu[b]": truth["mu"][..., 1],
         "gap": truth["gap"],

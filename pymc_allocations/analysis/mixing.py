@@ -15,7 +15,7 @@ _APART, _FEWEST_DRAWS = 0.6, 50
 
 @dataclass
 class Mixing:
-    """By kept draw: the log density of the data, the size of each label, and some rows' labels."""
+    """By kept draw: the log density of data and labels, the sizes, and some rows' labels."""
 
     labels: Labels
     log_density: np.ndarray
@@ -26,7 +26,7 @@ class Mixing:
     @classmethod
     def read(cls, labels: Labels) -> "Mixing":
         fit, graph = labels.fit, labels.fit.graph
-        scored = dict.fromkeys([*fit.model.observed_RVs, *fit.model.potentials]) or graph.densities
+        scored = dict.fromkeys([fit.coding.rv, *fit.model.observed_RVs, *fit.model.potentials])
         total = sum(graph.densities[x].sum() for x in scored)
         evaluate = graph.evaluator([total], len(fit.kept))
         needs = [name for name in graph.needs([total]) if name != fit.name]

@@ -53,7 +53,7 @@ def summary(
     Returns
     -------
     pandas.DataFrame
-        The variables, the ``size`` of each component, and then ``log_density`` (of the data, given
+        The variables, the ``size`` of each component, and then ``log_density`` (of the data and
         the labels), ``n_occupied``, ``sorted_size`` and ``co_clustering``. Where the number of
         components varies, each is summarised over the share of draws in which it is ``occupied``.
 
