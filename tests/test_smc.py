@@ -2,6 +2,8 @@
 
 import itertools
 
+import arviz as az
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,11 +12,11 @@ import xarray as xr
 from scipy import special, stats
 
 import pymc_allocations as pa
-from benchmarks import references, workloads
-from pymc_allocations.samplers import workers
+from benchmarks import workloads
 from pymc_allocations.samplers.smc.mutation import MOVES, Mutation
 from pymc_allocations.samplers.smc.particles import Particles
 from pymc_allocations.samplers.smc.split import SplitModel
+from pymc_allocations.samplers.smc.tempering import Tempering
 from tests import mixtures
 from tests.harness import (
     FALSE_ALARM,
@@ -258,11 +260,11 @@ def test_order_constraint_and_angle():
 
 
 def test_selection_as_written():
-    workload = workloads.selection()
-    idata = smc(workload.model, 10_000, chains=1, particles=300)
+    idata = smc(workloads.selection().model, 10_000, chains=1, particles=300)
     assert set(idata["posterior"].data_vars) == {"z", "beta", "sigma"}
     inclusion = idata["posterior"]["z"].values.mean((0, 1))
-    np.testing.assert_allclose(inclusion[:3], references.selection(workload.data)[:3], atol=0.03)
+    # From `benchmarks.references.selection`, whose chain takes five times as long as this test.
+    np.testing.assert_allclose(inclusion[:3], [0.504, 0.349, 0.317], atol=0.03)
 
 
 def test_report():
@@ -281,9 +283,17 @@ def test_report():
         assert 0.1 < report[name].mean() < 1
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_one_seed_one_result(method, monkeypatch):
-    monkeypatch.setattr(workers, "START_METHOD", method)
+def test_arviz_and_the_analysis_take_the_result():
+    model = mixtures.conjugate_mixture("poisson").model
+    idata = smc(model, chains=2)
+    assert (az.ess(idata, var_names=["w"])["w"] > 100).all()
+    z = idata["posterior"]["z"].values
+    together = (z[..., None] == z[..., None, :]).mean((0, 1))
+    found = pa.similarity(idata, model=model, progressbar=False)
+    np.testing.assert_allclose(found, together, atol=stats.norm.isf(FALSE_ALARM) * 0.5 / 600**0.5)
+
+
+def test_one_seed_one_result():
     model = regression(lambda: pm.HalfNormal("sigma"))
     first, again, other = (
         smc(model, 50, chains=3, cores=cores, random_seed=seed)
@@ -294,6 +304,18 @@ def test_one_seed_one_result(method, monkeypatch):
             xr.testing.assert_equal(first[group][name], again[group][name])
     assert len({*first["posterior"]["sigma"].values[:, -1]}) == 3
     assert not first["posterior"]["sigma"].equals(other["posterior"]["sigma"])
+
+
+def test_a_run_is_the_same_after_pickling():
+    """That is how it reaches a worker on systems that do not fork."""
+    split = SplitModel(regression(lambda: pm.HalfNormal("sigma")), True, None, {})
+    job = Tempering(split, 30, 30, 0.5, True, MOVES, 1, ["beta"])
+    first, again = (
+        x(np.random.default_rng(0), lambda _: None)
+        for x in (job, cloudpickle.loads(cloudpickle.dumps(job)))
+    )
+    assert first.log_evidence == again.log_evidence
+    np.testing.assert_array_equal(first.collapsed["beta"], again.collapsed["beta"])
 
 
 def pinned(count):
