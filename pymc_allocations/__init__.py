@@ -29,6 +29,7 @@ from pymc_allocations.distributions import (
     Matching,
     Permutation,
 )
+from pymc_allocations.samplers.sharded.sample import sample_sharded
 from pymc_allocations.samplers.smc.sample import sample_smc
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.auto import auto_steps
@@ -63,6 +64,7 @@ __all__ = [
     "point_partition",
     "predict",
     "relabel",
+    "sample_sharded",
     "sample_smc",
     "selection_to_labels",
     "similarity",

@@ -92,22 +92,22 @@ def _singletons(prior: Partition) -> int:
 
 
 @helper
-def _birth(space: Workspace, target: Target) -> None:
+def birth(space: Workspace, target: Target, site: int, rows: int) -> None:
+    """Offer a cluster of its own to a `site` that is uniform among so many `rows`."""
     prior, rng = space.prior, target.rng
-    site, spare = below(rng, len(target.z)), spare_slot(prior, rng)
-    slot = target.z[site]
+    slot, spare = target.z[site], spare_slot(prior, rng)
     if spare < 0 or prior.sizes[slot] == 1:
         return
     leave(target, site, slot)
     old, new = _weigh(space, target, site, spare)
-    if rng.random() * (_singletons(prior) + 1) * old < len(target.z) * new:
+    if rng.random() * (_singletons(prior) + 1) * old < rows * new:
         _join_new(prior, target, site, spare)
     else:
         put_back(target, site, slot)
 
 
 @helper
-def _death(space: Workspace, target: Target) -> None:
+def death(space: Workspace, target: Target, rows: int) -> None:
     prior, rng, z = space.prior, target.rng, target.z
     singletons, slot, site = _singletons(prior), -1, 0
     skipped = below(rng, singletons)
@@ -120,7 +120,7 @@ def _death(space: Workspace, target: Target) -> None:
         site += i if z[i] == slot else 0
     leave(target, site, slot)
     old, new = _weigh(space, target, site, slot)
-    if rng.random() * len(z) * new < singletons * old:
+    if rng.random() * rows * new < singletons * old:
         release(prior, rng, slot)
         _join_old(prior, target, site, old)
     else:
@@ -152,9 +152,9 @@ def _attempt(options: _Options, target: Target, phase: int) -> float:
         _sweep_in_turn(space, target)
     for _ in range(BIRTHS):
         if target.rng.random() < 0.5:
-            _birth(space, target)
+            birth(space, target, below(target.rng, len(target.z)), len(target.z))
         else:
-            _death(space, target)
+            death(space, target, len(target.z))
     count = _choose_anchors(prior, target, options.among)
     for sweep in range(options.run if count > 1 else 0):
         sweep_among(target, options.among[:count], int(sweep > 0))

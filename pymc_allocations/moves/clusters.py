@@ -30,13 +30,20 @@ class Workspace(State):
 
     @classmethod
     def of(cls, clusters: Clusters, with_features: bool = False) -> "Workspace":
-        count, slots = clusters.sites.count, clusters.sites.label_count
+        features = clusters.features if with_features else None
+        return cls.bare(clusters.prior.state, clusters.sites.count, clusters.cost, features)
+
+    @classmethod
+    def bare(
+        cls, prior: Partition, count: int = 0, cost: float = 0.0, features: np.ndarray | None = None
+    ) -> "Workspace":
+        slots = len(prior.sizes)
         return cls(
-            prior=clusters.prior.state,
+            prior=prior,
             ledger=np.zeros(2),
-            cost=clusters.cost,
+            cost=cost,
             entropy=0.0,
-            features=clusters.features if with_features else np.zeros((0, 0)),
+            features=np.zeros((0, 0)) if features is None else features,
             rows=np.zeros(count, np.int64),
             sides=np.zeros(count, np.int64),
             shares=np.zeros(slots + 1),

@@ -5,13 +5,26 @@ sampler that conditioned on the drawn weights would therefore never let the conc
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pymc_allocations.families.family import InvalidPrior
 from pymc_allocations.moves.move import Move, Point, Runner
 from pymc_allocations.moves.slicing import Slicer
 from pymc_allocations.targets.conditional import Conditional
-from pymc_allocations.targets.interface import Target
+from pymc_allocations.targets.interface import Target, Term
+
+
+def marginal_density(
+    rest: Callable[[Point], float], terms: Sequence[Term]
+) -> Callable[[Point], float]:
+    def density(point: Point) -> float:
+        try:
+            return rest(point) + sum(x.log_marginal(point) for x in terms if x.random_shapes)
+        except InvalidPrior:
+            return -math.inf
+
+    return density
 
 
 @dataclass
@@ -22,14 +35,8 @@ class Concentration(Move):
         terms = [term for term in conditional.terms if term.random_shapes]
         inputs = conditional.sites.graph.inputs
         slicer = Slicer([inputs[rv].name for rv in conditional.concentrations])
-        rest = conditional.density_of_concentrations
+        density = marginal_density(conditional.density_of_concentrations, terms)
         redraws = any(term.collapsed for term in terms)
-
-        def density(point: Point) -> float:
-            try:
-                return rest(point) + sum(term.log_marginal(point) for term in terms)
-            except InvalidPrior:
-                return -math.inf
 
         def update(point: Point, target: Target, phase: int) -> float:
             if redraws:

@@ -32,7 +32,10 @@ class Posteriors:
         """With their gradients. Where either is not finite, they are -inf and 0."""
         likelihoods, priors, gradient = self.by_site(values)
         density = (np.bincount(self._labels, likelihoods, len(priors)) + priors)[self._chosen]
-        gradient = gradient[self._chosen]
+        return self.guarded(density, gradient[self._chosen])
+
+    @staticmethod
+    def guarded(density: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spoilt = ~np.isfinite(density + gradient.sum(1))
         density[spoilt], gradient[spoilt] = -np.inf, 0.0
         return density, gradient

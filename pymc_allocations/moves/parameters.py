@@ -20,7 +20,7 @@ from pymc_allocations.targets.interface import Target
 _NEWTON_STEPS = 6
 
 
-def _hamiltonian(
+def hamiltonian(
     posteriors: Posteriors, fit: Fit, at: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A quarter turn for each cluster. Returns its end, and its log ratio."""
@@ -40,7 +40,7 @@ def _hamiltonian(
     return at, log_ratio + density - 0.5 * (momentum**2).sum(1)
 
 
-def _independent(
+def independent(
     posteriors: Posteriors, fit: Fit, at: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     proposal = fit.draw(rng)
@@ -73,7 +73,7 @@ class _Update:
         posteriors, rng = Posteriors(self._slots, point, target.z, chosen), target.rng
         at = posteriors.rows[chosen]
         fit = refine(posteriors, start, _NEWTON_STEPS)
-        for kind in (_independent, _hamiltonian):
+        for kind in (independent, hamiltonian):
             proposal, log_ratio = kind(posteriors, fit, at, rng)
             accepted = log_ratio > -rng.exponential(size=len(chosen))
             at[accepted] = proposal[accepted]

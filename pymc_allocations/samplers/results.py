@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,13 @@ from pymc.util import get_default_varnames
 from pytensor.graph.traversal import graph_inputs
 
 from pymc_allocations.structure.graph import Point
+
+
+def check_counts(least: int = 1, **counts: object) -> None:
+    kind = "a positive integer" if least == 1 else f"an integer of at least {least}"
+    for name, count in counts.items():
+        if not (isinstance(count, numbers.Integral) and int(count) >= least):
+            raise ValueError(f"{name} must be {kind}, not {count!r}.")
 
 
 def check_memory(size: float, what: str, remedy: str) -> None:

@@ -11,6 +11,7 @@ from pymc_allocations.moves import Gibbs, Move, Pruned, SequentialSplitMerge, Sp
 from pymc_allocations.moves.cluster_gibbs import RUN
 from pymc_allocations.moves.gibbs import sweep_cost
 from pymc_allocations.moves.parameters import Parameters, Precisions
+from pymc_allocations.priors import LabelPrior
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.start import find_start
 from pymc_allocations.steps.watch import find_trouble
@@ -72,9 +73,15 @@ def _trouble(
     clusters: Clusters, target: Target, changes: np.ndarray, draws: int, moves_jointly: bool
 ) -> str | None:
     pressure, clusters.cap_pressure = clusters.cap_pressure, 0.0
-    if pressure > max(_BINDING * draws, 2):
-        return (
-            f"{clusters.sites.names} used all its components in about {pressure / draws:.0%} of "
-            f"{draws} draws, so the cap on them shapes the posterior. {clusters.prior.cap_advice()}"
-        )
-    return find_trouble(clusters, target, changes, draws, moves_jointly)
+    message = binding_cap(clusters.prior, pressure, draws)
+    return message or find_trouble(clusters, target, changes, draws, moves_jointly)
+
+
+def binding_cap(prior: LabelPrior, pressure: float, draws: int) -> str | None:
+    """A warning, if the total of `cap_pressure` over some draws calls for one."""
+    if pressure <= max(_BINDING * draws, 2):
+        return None
+    return (
+        f"{prior.sites.names} used all its components in about {pressure / draws:.0%} of "
+        f"{draws} draws, so the cap on them shapes the posterior. {prior.cap_advice()}"
+    )

@@ -29,6 +29,9 @@ def site_features(sites: Sites) -> np.ndarray:
             means = np.zeros((sites.count, values.shape[1]))
             np.add.at(means, owners, (values - values.mean(0)) / counts[owners, None])
             columns.append(means)
-    features = np.hstack(columns[1:] or columns)
-    features -= features.mean(0)
+    return standardised(np.hstack(columns[1:] or columns))
+
+
+def standardised(features: np.ndarray) -> np.ndarray:
+    features = features - features.mean(0)
     return np.ascontiguousarray(features / features.std(0).clip(1e-300))

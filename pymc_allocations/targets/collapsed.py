@@ -54,6 +54,21 @@ def _log_likelihood(target: Target) -> float:
     return result
 
 
+def kernels_of(family: Family) -> dict[int, kernel]:
+    own = family.kernels
+    return {
+        interface.SCORE: own.predictive,
+        interface.JOIN: own.add,
+        interface.LEAVE: own.remove,
+        interface.TALLY: own.tally,
+        interface.DRAW: own.draw,
+        interface.ADD_SCORES: own.add_scores,
+        interface.CLEAR: _clear,
+        interface.SAVE: _save,
+        interface.RESTORE: _restore,
+    }
+
+
 class CollapsedTerm(Term):
     """One conjugate family, with the `users` whose densities it replaces."""
 
@@ -67,18 +82,7 @@ class CollapsedTerm(Term):
         self.absorbed = self.collapsed
         self._sites = sites = family.reading.sites
         require(sites.label_count <= interface.MAX_TILED_LABELS)
-        own = family.kernels
-        self.kernels = {
-            interface.SCORE: own.predictive,
-            interface.JOIN: own.add,
-            interface.LEAVE: own.remove,
-            interface.TALLY: own.tally,
-            interface.DRAW: own.draw,
-            interface.ADD_SCORES: own.add_scores,
-            interface.CLEAR: _clear,
-            interface.SAVE: _save,
-            interface.RESTORE: _restore,
-        }
+        self.kernels = kernels_of(family)
         self.cost = 15.0 + 8.0 * family.work
 
         cells = family.use.cells

@@ -27,19 +27,19 @@ def check_size(sites: Sites, entries: int) -> None:
         )
 
 
-class _Table(State):
+class Table(State):
     table: Floats2
     owners: Ints  # each element's site, or -1
     values: Floats  # the elements under one label
 
 
 @kernel
-def _score(rows: _Table, site: int, label: int) -> float:
+def _score(rows: Table, site: int, label: int) -> float:
     return rows.table[label, site]
 
 
 @kernel
-def _add_scores(rows: _Table, start: int, count: int, tile: Floats2, among: Ints) -> None:
+def _add_scores(rows: Table, start: int, count: int, tile: Floats2, among: Ints) -> None:
     for label in among:
         scores, values = tile[label], rows.table[label, start:]
         for i in range(count):
@@ -47,7 +47,7 @@ def _add_scores(rows: _Table, start: int, count: int, tile: Floats2, among: Ints
 
 
 @kernel
-def _store(rows: _Table, label: int) -> None:
+def _store(rows: Table, label: int) -> None:
     scores, owners, values = rows.table[label], rows.owners, rows.values
     fill(scores, 0.0)
     for element in range(len(owners)):
@@ -55,19 +55,22 @@ def _store(rows: _Table, label: int) -> None:
             scores[owners[element]] += as_log_weight(values[element])
 
 
+TABLE_KERNELS = {SCORE: _score, ADD_SCORES: _add_scores}
+
+
 class RowsTerm(Term):
     """Fills its table with one evaluation for each label, at which all sites have that label."""
 
     kind = "rows"
     cost = 3.0
-    state: _Table
+    state: Table
 
     def __init__(
         self, sites: Sites, summands: Sequence[Summand], compile_kwargs: Mapping[str, Any]
     ) -> None:
         check_size(sites, sites.count * sites.label_count)
         self.origins = [summand.origin for summand in summands]
-        self.kernels = {SCORE: _score, ADD_SCORES: _add_scores}
+        self.kernels = TABLE_KERNELS
         owners = np.concatenate(
             [
                 np.broadcast_to(x.dependence.owners(), sites.facts.dimensions(x.tensor)).ravel()
@@ -75,7 +78,7 @@ class RowsTerm(Term):
             ]
         )
         table = np.zeros((sites.label_count, sites.count))
-        self.state = _Table(table, owners, np.zeros(len(owners)))
+        self.state = Table(table, owners, np.zeros(len(owners)))
         elements = pt.concatenate([summand.tensor.ravel() for summand in summands])
         self._elements = ByLabel(sites, elements, compile_kwargs)
         self.is_fixed = self._elements.is_fixed

@@ -61,13 +61,13 @@ class Slots:
             self.width = self.spans[-1].stop
         elements = sum(sites.facts.size(x.tensor) or 0 for x in rows)
         self.cost = 40_000 + 10 * (elements + sites.label_count * self.width)
-        self.calls, self.is_seeded = 0, False
+        self.count, self.calls, self.is_seeded = sites.label_count, 0, False
         self.is_transformed = np.zeros(self.width, bool)
         for rv, span in zip(self.axes, self.spans, strict=True):
             self.is_transformed[span] = sites.graph.model.rvs_to_transforms[rv] is not None
 
     def pack(self, point: Point) -> np.ndarray:
-        rows = np.empty((self._sites.label_count, self.width))
+        rows = np.empty((self.count, self.width))
         for tensor, axis, _, span in self._layout:
             rows[:, span] = np.moveaxis(point[tensor.name], axis, 0).reshape(len(rows), -1)
         return rows

@@ -101,8 +101,14 @@ def sweep_tiles(target: Target, reflect: int) -> None:
 @helper
 def sweep_among(target: Target, among: Ints, reflect: int) -> None:
     """`sweep_tiles` within some labels: an ascending list that has all those in use."""
-    z, tile = target.z, target.tile
     each(target, DRAW, (target.rng, reflect, among))
+    choose_among(target, among, reflect)
+
+
+@helper
+def choose_among(target: Target, among: Ints, reflect: int) -> None:
+    """The second half of `sweep_among`: all sites, given what was drawn."""
+    z, tile = target.z, target.tile
     for label in among:
         clear(target, label)
     seed = int(target.rng.random() * 2.0**53)

@@ -12,7 +12,7 @@ import pymc as pm
 from pymc.util import get_random_generator
 
 from pymc_allocations.samplers import workers
-from pymc_allocations.samplers.results import Results, check_memory
+from pymc_allocations.samplers.results import Results, check_counts, check_memory
 from pymc_allocations.samplers.smc.mutation import MOVES, Mutation
 from pymc_allocations.samplers.smc.report import sample_stats, signs_of_collapse
 from pymc_allocations.samplers.smc.split import SplitModel
@@ -102,7 +102,7 @@ def sample_smc(
         cores = (
             min(os.cpu_count() or 1, _MAX_DEFAULT_CORES) if workers.START_METHOD == "fork" else 1
         )
-    _check_counts(draws=draws, chains=chains, particles=particles, sweeps=sweeps, cores=cores)
+    check_counts(draws=draws, chains=chains, particles=particles, sweeps=sweeps, cores=cores)
     if not (isinstance(threshold, numbers.Real) and 0 < threshold < 1):
         raise ValueError(f"threshold must lie between 0 and 1, not {threshold!r}.")
     moves = [moves] if isinstance(moves, str) else list(moves)
@@ -132,12 +132,6 @@ def sample_smc(
         "integrated_out": ", ".join(rv.name for rv in split.conditional.collapsed),
     }
     return results.finish(sample_stats(runs, bool(signs)), attrs)
-
-
-def _check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if not (isinstance(count, numbers.Integral) and int(count) > 0):
-            raise ValueError(f"{name} must be a positive integer, not {count!r}.")
 
 
 def _check_size(split: SplitModel, kept: int, moving: int) -> None:

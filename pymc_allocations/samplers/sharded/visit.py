@@ -1,0 +1,84 @@
+"""A worker's part of a sweep: draw the labels of a shard, and report only their statistics.
+
+Labels are a pure function of the orders, so a worker has no state that it could lose.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_allocations.kernels.numerics import IMPOSSIBLE
+from pymc_allocations.moves.across_shards import Indices, find_members
+from pymc_allocations.moves.move import Point
+from pymc_allocations.samplers.sharded.densities import Likelihood
+from pymc_allocations.samplers.sharded.local import Components, Local
+from pymc_allocations.samplers.sharded.program import Program, Rows
+from pymc_allocations.targets.changes import load
+
+
+@dataclass
+class Orders:
+    """Rows are counted from the start of the shard.
+
+    Attributes
+    ----------
+    source
+        The components to draw labels from, or else the labels.
+    anchors
+        By slot, the row that must stay in it; one that is not on this shard if there is none.
+    asked
+        Distinct rows whose labels to report.
+    """
+
+    source: Components | np.ndarray
+    anchors: np.ndarray
+    asked: np.ndarray
+    seed: int
+
+
+@dataclass
+class Report:
+    """`stats` are by family, for the slots that have rows here.
+
+    Attributes
+    ----------
+    answers
+        The labels that were asked for.
+    members
+        By slot, a uniform choice among its other rows, or -1.
+    is_possible
+        Whether every row has a density under its label.
+    """
+
+    sizes: np.ndarray
+    stats: Sequence[np.ndarray]
+    answers: np.ndarray
+    members: np.ndarray
+    is_possible: bool
+
+
+def visit(program: Program, rows: Rows, orders: Orders) -> tuple[Report, np.ndarray]:
+    """The report, and the labels."""
+    local, is_possible = Local(program, rows, np.random.default_rng(orders.seed)), True
+    if isinstance(orders.source, Components):
+        local.partition.anchors[:, 0] = orders.anchors
+        local.sweep(orders.source)
+        if program.table:
+            is_possible = local.table[local.z, np.arange(rows.count)].min() > IMPOSSIBLE
+    else:
+        local.z[:] = orders.source
+        load(local.target)
+    labels, answers = local.z.astype(program.label_type), local.z[orders.asked]
+    local.z[orders.asked] = -1
+    others = local.sizes - np.bincount(answers, minlength=program.slot_count)
+    ranks = Indices.of(local.target.rng.random(len(others)) * others)
+    members = Indices.of(np.full(len(others), -1))
+    find_members(local.target, ranks, members)
+    stats = [x.state.stats[local.sizes > 0] for x in local.families]
+    return Report(local.sizes, stats, answers, members.values, is_possible), labels
+
+
+def likelihood(program: Program, rows: Rows, labels: np.ndarray, point: Point) -> Likelihood:
+    assert program.densities
+    return program.densities.likelihood(point, labels.astype(np.int64), rows.inputs)
