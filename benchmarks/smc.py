@@ -20,7 +20,12 @@ from benchmarks.measure import ONE_THREAD, cpu_time, print_header, print_row
 
 # The package's script has 100 chains. More chains spread its Python overhead more thinly.
 PEER_SIZES = [(100, 200), (1000, 30)]
-OUR_OPTIONS: list[dict[str, Any]] = [{}, {"draws": 20_000}, {"draws": 20_000, "moves": "logistic"}]
+OUR_OPTIONS: list[dict[str, Any]] = [
+    {},
+    {"draws": 20_000},
+    {"draws": 60_000},
+    {"draws": 20_000, "moves": "logistic"},
+]
 
 
 def ask_peer(python: str, request: object) -> Any:
