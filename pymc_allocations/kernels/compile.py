@@ -69,7 +69,10 @@ class kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        return numba.cfunc(self._signature, cache=True, **_OPTIONS)(self._function)
+        try:
+            return numba.cfunc(self._signature, cache=True, **_OPTIONS)(self._function)
+        except RuntimeError:  # Neither the install nor the user's cache folder can be written.
+            return numba.cfunc(self._signature, **_OPTIONS)(self._function)
 
     @property
     def address(self) -> int:

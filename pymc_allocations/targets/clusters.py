@@ -16,9 +16,10 @@ from pymc_allocations.structure.features import site_features
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.support import is_partition
 from pymc_allocations.targets.changes import load
 from pymc_allocations.targets.conditional import Conditional
-from pymc_allocations.targets.interface import Target, Term
+from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target, Term
 from pymc_allocations.targets.partition import USABLE, choose_window
 from pymc_allocations.targets.rows import RowsTerm
 from pymc_allocations.targets.slots import Slots, find_slots
@@ -163,7 +164,15 @@ def read_clusters(
     may_write: bool,
 ) -> Clusters | None:
     """None if the prior is better served as ordinary terms."""
-    slots = find_slots(prior.sites, prior.absorbed, available, point, compile_kwargs)
+    sites = prior.sites
+    if sites.label_count > MAX_TILED_LABELS:
+        if not is_partition(prior.origins[0]):
+            return None
+        raise ValueError(
+            f"{sites.names} has max_components={sites.label_count:,}, and the limit is "
+            f"{MAX_TILED_LABELS:,}. Lower it; the step reports a cap that binds."
+        )
+    slots = find_slots(sites, prior.absorbed, available, point, compile_kwargs)
     if slots is None and prior.needs_relabelling:
         return None
     return Clusters(prior, slots, point, available, compile_kwargs, may_write)
