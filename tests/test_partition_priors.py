@@ -14,7 +14,7 @@ import pymc_allocations as pa
 from benchmarks.clusters import blobs, clustering, warmed_up
 from benchmarks.workloads import WORKLOADS
 from pymc_allocations.targets.clusters import Clusters
-from tests.harness import FALSE_ALARM, INTERPRETED, QUIET
+from tests.harness import FALSE_ALARM, INTERPRETED, QUIET, assert_mean
 from tests.partitions import Y, broken, finite_mass, members, restaurant_mass
 
 STATES = np.array(list(itertools.product(range(4), repeat=4)))
@@ -65,6 +65,10 @@ def test_bad_parameters(kind, parameters, cap, message):
         kind.dist(*parameters, max_components=cap, shape=3)
 
 
+def _shifted(size):
+    return pm.Normal.dist(np.arange(5.0), size=size)
+
+
 def _conditional(z):
     return pa.AllocationSamplerStep(z, compile_kwargs=INTERPRETED)._plans[0].conditional
 
@@ -82,6 +86,7 @@ def _conditional(z):
         (lambda mu, z: mu[z // 2], False),
         (lambda mu, z: (mu + np.arange(5))[z], False),
         (lambda mu, z: (pm.Potential("p", -(mu**2).max()), mu[z])[1], False),
+        (lambda mu, z: pm.CustomDist("own", dist=_shifted, shape=5)[z], False),
         (lambda mu, z: pm.Flat("flat", shape=5)[z], False),
         (lambda mu, z: pm.Normal("longer", shape=6)[z], False),
         (lambda mu, z: pm.Dirichlet("simplex", np.ones(5))[z], False),
@@ -116,6 +121,48 @@ def test_sticks_built_by_hand(weights, is_read):
         z = pm.Categorical("z", weights(pm.Beta("v", 1, 2, shape=6)), shape=len(Y))
         pm.Normal("y", pm.Normal("mu", shape=6)[z], observed=Y)
         assert isinstance(_conditional(z), Clusters) == is_read
+
+
+def _draws(model, count=300):
+    [step], point = pa.auto_steps(model), model.initial_point(0)
+    step.set_rng(0)
+    points = [point := step.step(point)[0] for _ in range(count)]
+    return {name: np.array([x[name] for x in points]) for name in point}
+
+
+def test_precisions_beyond_a_fixed_count_follow_their_prior():
+    with pm.Model() as model:
+        z = pa.DirichletCategorical("z", 3, max_components=5, shape=7)
+        tau = pm.Gamma("tau", 2, 0.2, shape=5)
+        pm.Normal("y", pm.Normal("mu", 0, 5, shape=5)[z], tau=tau[z], observed=Y)
+    assert_mean(np.exp(_draws(model)["tau_log__"])[None, :, 3:], [10, 10])
+
+
+def test_a_count_that_follows_from_a_continuous_variable():
+    with pm.Model() as model:
+        count = pt.floor(pm.Uniform("u", 1, 4, default_transform=None))
+        pa.DirichletCategorical("z", count, max_components=4, shape=2)
+        with pytest.raises(ValueError, match="n_components must be an integer"):
+            pa.DirichletCategorical.dist(model["u"], max_components=4, shape=2)
+    draws = _draws(model, 2000)
+    assert (draws["z"].max(1) < np.floor(draws["u"])).all()
+    assert_mean(draws["u"][None], 2.5)
+
+
+def test_a_default_count_past_the_cap_moves_inside_it():
+    with pm.Model() as model:
+        pa.DirichletCategorical("z", pm.DiscreteUniform("K", 1, 30), max_components=3, shape=2)
+    assert_mean(_draws(model, 1000)["K"][None], 2)
+
+
+def test_certain_clusters_with_an_outlier_and_a_constant_column_raise_no_alarm():
+    y = np.column_stack([np.repeat([-30.0, 0, 30], [5, 5, 1]), np.full(11, 0.1)])
+    with pm.Model() as model:
+        z = pa.ChineseRestaurant("z", 1e-6, max_components=9, shape=11)
+        pm.Normal("y", pm.Normal("mu", 0, 30, shape=(9, 2))[z], observed=y)
+        [step] = pa.auto_steps()
+    assert not step._plans[0].conditional.features[:, 1].any()
+    assert not _warnings(step, model)
 
 
 def _warnings(step, model):

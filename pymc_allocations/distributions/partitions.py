@@ -76,6 +76,8 @@ class DirichletCategoricalRV(PartitionRV):
     def rng_fn(cls, rng: np.random.Generator, *arguments: Any) -> np.ndarray:
         *parameters, size = arguments
         count, concentration, cap = (np.asarray(x).item() for x in parameters)
+        if count < 1:
+            raise ValueError(f"A prior draw has n_components={count:g}; it must be at least 1.")
         if count > cap:
             raise _past_the_cap(int(count), cap)
         return rng.choice(int(count), size, p=rng.dirichlet(np.full(int(count), concentration)))
@@ -120,7 +122,9 @@ class DirichletCategorical(Discrete):
     ) -> TensorVariable:
         count, cap = _scalar(n_components, "n_components"), _cap(max_components)
         weight = _scalar(concentration, "concentration")
-        if not 1 <= _known(count, 1) <= cap.data or _known(count, 1) % 1:
+        op = count.owner and count.owner.op
+        is_continuous = count is n_components and isinstance(op, RandomVariable)
+        if not 1 <= _known(count, 1) <= cap.data or _known(count, 1) % 1 or is_continuous:
             raise ValueError(
                 f"n_components must be an integer from 1 to max_components ({cap.data}), "
                 f"not {n_components}."
@@ -136,7 +140,7 @@ class DirichletCategorical(Discrete):
         count, weight, cap = map(_one, parameters)
         total = pt.gammaln(count * weight) - pt.gammaln(count * weight + value.size)
         total += (pt.gammaln(_sizes(value, cap) + weight) - pt.gammaln(weight)).sum()
-        total = pt.switch((count >= 1) & (count <= cap), total, -np.inf)
+        total = pt.switch((count >= 1) & (count <= cap) & pt.eq(count % 1, 0), total, -np.inf)
         return check_parameters(_spread(total, value, count), weight > 0, msg="concentration > 0")
 
 

@@ -90,6 +90,7 @@ class Precisions(OnClusters):
     name = "precisions"
 
     def start_on(self, clusters: Clusters) -> Runner:
+        assert variances.update_all.address  # Compiled before workers fork.
         return Runner(variances.update, clusters.variances[self.position].state)
 
 

@@ -33,10 +33,14 @@ class _Finite(LabelPrior):
 
     def _checked(self, count: np.ndarray, concentration: np.ndarray) -> tuple[int, float]:
         finite_positive(count.item(), self._slots + 1 - count.item(), concentration.item())
+        if count.item() % 1:
+            raise InvalidPrior
         return int(count.item()), concentration.item()
 
     def _log_marginal(self, *parameters: np.ndarray) -> float:
         count, c = self._checked(*parameters)
+        if self.state.sizes[count:].any():
+            return -math.inf
         result = special.gammaln(self._sizes + c).sum() - len(self._sizes) * math.lgamma(c)
         return result + math.lgamma(count * c) - math.lgamma(count * c + self.sites.count)
 
@@ -140,7 +144,7 @@ class FiniteMixture(_Finite):
         if not self.takes_count:
             return super()._log_marginal(*parameters)
         sizes, count = self._sizes, np.arange(1, self._slots + 1)
-        least = len(sizes) if self.relabels else np.flatnonzero(self.state.sizes)[-1] + 1
+        least = self._fewest
         table, c = self._by_count(*parameters)[least - 1 : -1], parameters[1][least - 1 : -1, None]
         count, c = count[least - 1 :], np.where(table[:, None] > IMPOSSIBLE, c, 1)
         table = table + (special.gammaln(sizes + c) - special.gammaln(c)).sum(1)
@@ -148,16 +152,23 @@ class FiniteMixture(_Finite):
             table += special.gammaln(count + 1) - special.gammaln(count + 1 - len(sizes))
         return np.logaddexp.reduce(table)
 
+    @property
+    def _fewest(self) -> int:
+        """The least number of components that can hold the current labels."""
+        state = self.state
+        return int(state.tally[OCCUPIED] if self.relabels else np.flatnonzero(state.sizes)[-1] + 1)
+
     def begin(self, point: Point, rng: np.random.Generator) -> None:
         if self.takes_count:
-            [found] = np.nonzero(self._values[:-1] == point[self._count.name])
-            found = [k for k in found if self.state.by_count[k, 1] > IMPOSSIBLE]
-            if not found:
+            # The nearest feasible value, which is the value itself except at a bad start.
+            gaps = np.abs(self._values[:-1] - point[self._count.name].astype(float))
+            gaps[self.state.by_count[:, 1] <= IMPOSSIBLE] = gaps[: self._fewest - 1] = np.inf
+            if gaps[nearest := int(gaps.argmin())] == np.inf:
                 raise ValueError(
-                    f"The start of '{self._count.name}' is {point[self._count.name]}, at which "
-                    f"{self.sites.names} has no density. Give it an initval within max_components."
+                    f"The start of {self.sites.names} needs {self._fewest} components, and the "
+                    f"prior of '{self._count.name}' allows no such number within max_components."
                 )
-            take_count(self.state, int(found[0]) + 1)
+            take_count(self.state, nearest + 1)
         self.open_all()
 
     def finish(self, target: Target, point: dict[str, np.ndarray]) -> np.ndarray | None:

@@ -10,7 +10,6 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
 from pymc_allocations.moves.clusters import OnClusters
 from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
-from pymc_allocations.moves.move import Point
 from pymc_allocations.priors import LabelPrior
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
 from pymc_allocations.steps.clusters import cluster_plan, default_plan
@@ -64,9 +63,9 @@ class AllocationSamplerStep(GibbsStep):
         self._moves = None if moves is None else _as_moves(moves)
         super().__init__(vars, **options)
 
-    def _opens_clusters(self, prior: LabelPrior, point: Point) -> bool:
+    def _opens_clusters(self, prior: LabelPrior) -> bool:
         is_asked = any(isinstance(move, OnClusters) for move in self._moves or ())
-        return is_asked or super()._opens_clusters(prior, point)
+        return is_asked or super()._opens_clusters(prior)
 
     def _plan(self, conditional: Conditional) -> Plan:
         if self._moves is None and isinstance(conditional, Clusters):

@@ -42,8 +42,9 @@ class Plan:
         Whether the search is all the warm-up that the model needs, as nothing in it adapts.
     tuning_interval
         After the search, only one tuning draw in so many moves the labels.
-    is_paced
-        Whether warm-up sets the rates of the moves that keep a ledger.
+    overhead
+        The work of a draw apart from its sweeps. If it is given, warm-up sets the rates of the
+        moves that keep a ledger.
     """
 
     conditional: Conditional
@@ -53,7 +54,7 @@ class Plan:
     moves_jointly: bool = False
     settles_quickly: bool = False
     tuning_interval: int = 1
-    is_paced: bool = False
+    overhead: float = 0.0
     find_start: Callable[..., None] = find_start
     find_trouble: Callable[..., str | None] = find_trouble
 
@@ -85,7 +86,7 @@ class Chain:
         self._on_point = [(i, x.on_point) for i, x in enumerate(self._runners) if x.on_point]
         self._prepare = [x.prepare for x in self._runners if x.prepare]
         self._extra = [report for runner in self._runners for report in runner.stats.values()]
-        self._pacer = Pacer(self._runners)
+        self._pacer = Pacer(self._runners, plan.overhead / plan.sweeps)
         self._resting, self._watched, self._patience = 0, 0, _FIRST_CHECK
 
         prefix = plan.conditional.sites.codings[0].rv.name
@@ -115,7 +116,7 @@ class Chain:
                 "Divide them by their sum, or use more sticks."
             )
         self._watched += 1
-        if self._plan.is_paced and phase != SAMPLING:
+        if self._plan.overhead and phase != SAMPLING:
             self._pacer.count(self._schedule)
         return stats
 

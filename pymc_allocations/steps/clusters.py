@@ -19,7 +19,7 @@ from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets.clusters import TYPICAL_CLUSTERS, Clusters
 from pymc_allocations.targets.interface import Target
 
-_SHARE = 0.1  # Of the Gibbs move's work, for each other move until warm-up has measured it.
+_SHARE = 0.1  # Of a draw's work, for each other move until warm-up has measured it.
 _SEARCH_ATTEMPTS = {"sequential_split_merge": 3, "pruned": 2, "split_merge": 1}  # In a draw.
 _FEW = 4  # So few precisions can come from their prior when a cluster splits.
 _BINDING = 0.01  # The share of draws at the cap that is reported.
@@ -42,15 +42,17 @@ def default_plan(clusters: Clusters, sweeps: int | None, overhead: float, is_alo
     if clusters.slots and (clusters.fitted or (clusters.held and clusters.slots.width > _FEW)):
         costs[SplitMerge] = 60 * clusters.slots.cost
         overhead += 25 * clusters.slots.cost * bool(clusters.fitted)
-    moves = [kind(weight=_SHARE * gibbs / (cost + 500)) for kind, cost in costs.items()]
+    sweeps = sweeps or min(math.ceil(3 * overhead / gibbs), 16)
+    budget = _SHARE * (gibbs + overhead / sweeps)
+    moves = [kind(weight=budget / (cost + 500)) for kind, cost in costs.items()]
     moves = [move for move in moves if not move.obstacle(clusters)]
     return cluster_plan(
         clusters,
         [*moves, Gibbs(overrelax=True)],
-        sweeps or min(math.ceil(3 * overhead / gibbs), 16),
+        sweeps,
         searching=[_SEARCH_ATTEMPTS[move.name] for move in moves],
         settles_quickly=is_alone and not (clusters.fitted or clusters.is_coupled),
-        is_paced=True,
+        overhead=overhead,
     )
 
 
@@ -74,7 +76,10 @@ def _trouble(
 ) -> str | None:
     pressure, clusters.cap_pressure = clusters.cap_pressure, 0.0
     message = binding_cap(clusters.prior, pressure, draws)
-    return message or find_trouble(clusters, target, changes, draws, moves_jointly)
+    # Unused slots may be out of date, and a site that is alone fits any of them.
+    if message or clusters.has_window or (clusters.prior.state.sizes == 1).any():
+        return message
+    return find_trouble(clusters, target, changes, draws, moves_jointly)
 
 
 def binding_cap(prior: LabelPrior, pressure: float, draws: int) -> str | None:

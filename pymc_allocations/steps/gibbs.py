@@ -50,15 +50,15 @@ class GibbsStep(LabelStep):
         self, sites: Sites, point: Point, kind: type[Conditional] = Conditional
     ) -> Conditional:
         prior = read_label_prior(sites, self._available, self._collapse)
-        if prior and self._opens_clusters(prior, point):
+        if prior and self._opens_clusters(prior):
             options = (self._available, self._compile_kwargs, self._collapse)
             if clusters := read_clusters(prior, point, *options):
                 return clusters
         return super()._condition(sites, point, kind)
 
-    def _opens_clusters(self, prior: LabelPrior, point: Point) -> bool:
+    def _opens_clusters(self, prior: LabelPrior) -> bool:
         """Whether to sample partitions, as against labels."""
-        return not isinstance(prior, SymmetricDirichlet) or prior.is_sparse(point)
+        return not isinstance(prior, SymmetricDirichlet) or prior.is_sparse(self._default_point)
 
     def _plan(self, conditional: Conditional) -> Plan:
         sweeps = self._sweeps_of_gibbs(conditional)

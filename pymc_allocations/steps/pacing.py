@@ -14,7 +14,9 @@ _INTERVAL = 50
 class Pacer:
     """Counts over warm-up, but for its start, when a chain is still finding its mode."""
 
-    def __init__(self, runners: Sequence[Runner]) -> None:
+    def __init__(self, runners: Sequence[Runner], overhead: float) -> None:
+        """`overhead` is the work that each sweep bears apart from its moves."""
+        self._overhead = overhead
         self._runners, self._draws, self._attempts = runners, 0, np.zeros(len(runners))
 
     def count(self, schedule: Schedule) -> None:
@@ -27,11 +29,13 @@ class Pacer:
                 if runner.ledger is not None:
                     runner.ledger[:] = 0
         elif self._draws % _INTERVAL == 0:
-            rates = _paced(schedule.rates[SAMPLING], self._runners, self._attempts)
+            rates = _paced(schedule.rates[SAMPLING], self._runners, self._attempts, self._overhead)
             schedule.rates[[SAMPLING, TUNING]] = rates
 
 
-def _paced(rates: np.ndarray, runners: Sequence[Runner], attempts: np.ndarray) -> np.ndarray:
+def _paced(
+    rates: np.ndarray, runners: Sequence[Runner], attempts: np.ndarray, overhead: float
+) -> np.ndarray:
     """Rates at which each move's work is in proportion to its gain for that work.
 
     Only moves that keep a ledger change. The last of them is the reference, and keeps its rate.
@@ -40,9 +44,9 @@ def _paced(rates: np.ndarray, runners: Sequence[Runner], attempts: np.ndarray) -
     if not ledgers:
         return rates
     rates, (last, reference) = rates.copy(), ledgers.popitem()
-    work = rates[last] * reference[WORK] / attempts[last]
+    work, gain = rates[last] * reference / attempts[last] + [overhead, 1e-300]
     for i, ledger in ledgers.items():
-        worth = ledger[GAIN] / ledger[WORK] * reference[WORK] / (reference[GAIN] + 1e-300)
+        worth = ledger[GAIN] / ledger[WORK] * work / gain
         share = min(max(0.5 * worth, _LEAST_SHARE), _MOST_SHARE)
         rates[i] = share * work * attempts[i] / ledger[WORK]
     return rates

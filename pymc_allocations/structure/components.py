@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import basic as scalar
@@ -130,6 +132,13 @@ def _parameters(sites: Sites, draw: Variable, axis: int) -> Iterator[tuple[Varia
             yield from [(operand, along) for along in axes] if axes else [(operand, None)]
 
 
+def _shows_parameters(op: Any) -> bool:
+    """A distribution of the user's own may hold constants, or tie entries, out of sight."""
+    op = getattr(op, "base_rv_op", op)
+    is_custom = isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+    return not is_custom and type(op).__module__.startswith(("pymc", "pytensor"))
+
+
 def are_interchangeable(
     sites: Sites, components: Components, without: Collection[Variable]
 ) -> bool:
@@ -159,7 +168,11 @@ def are_interchangeable(
 
     def has_slot_axis(rv: Variable) -> bool:
         shape = facts.shape(sites.densities[rv]) or ()
-        return axes[rv] < len(shape) and shape[axes[rv]] == sites.label_count
+        return (
+            _shows_parameters(ops.op_of(ops.bare(sites.draws[rv])))
+            and axes[rv] < len(shape)
+            and shape[axes[rv]] == sites.label_count
+        )
 
     def beyond(variable: Variable) -> Sequence[Variable]:
         return () if variable in lookups else facts.operands(variable)

@@ -33,5 +33,6 @@ def site_features(sites: Sites) -> np.ndarray:
 
 
 def standardised(features: np.ndarray) -> np.ndarray:
-    features = features - features.mean(0)
+    features = features - features[:1].astype(float)  # A constant column is then exactly zero.
+    features -= features.mean(0)
     return np.ascontiguousarray(features / features.std(0).clip(1e-300))

@@ -159,7 +159,8 @@ class Slots:
             self.is_seeded = True
         draws = function(*(point[x.name] for x in inputs))
         for (tensor, axis, _, _), draw in zip(self._layout, draws, strict=True):
-            mask = is_kept.reshape((-1,) + (1,) * (draw.ndim - axis - 1))
+            # Under a tiny shape, all parts of a draw can underflow.
+            mask = is_kept.reshape((-1,) + (1,) * (draw.ndim - axis - 1)) | np.isnan(draw)
             point[tensor.name] = np.where(mask, point[tensor.name], draw)
 
     def prior_draws(self) -> list[Variable]:
@@ -169,7 +170,10 @@ class Slots:
             [draw] = substitute([sites.draws[rv]], drawn)
             tensor, transform = sites.graph.inputs[rv], sites.graph.model.rvs_to_transforms[rv]
             if transform is not None:
-                draw = transform.forward(draw, *bare(draw).owner.inputs).clip(-LOG_LIMIT, LOG_LIMIT)
+                inputs = bare(draw).owner.inputs
+                if type(transform).__name__ == "SimplexTransform":  # One zero would spoil all.
+                    draw = pt.maximum(draw.astype("float64"), np.exp(-LOG_LIMIT))
+                draw = transform.forward(draw, *inputs).clip(-LOG_LIMIT, LOG_LIMIT)
             drawn[tensor] = draw.astype(tensor.dtype)
         return pm.pytensorf.replace_rng_nodes(clone_replace(list(drawn.values())))
 

@@ -64,8 +64,9 @@ def _draw_precisions(state: _State, rng: Generator, slot: int) -> None:
         prior[normal.KNOWN_LOG_VARIANCE] = -logs[g]
 
 
-@kernel
-def update(state: _State, target: Target, phase: int) -> float:
+@helper
+def _update(state: _State, target: Target, slots: int) -> None:
+    """Draw the occupied slots, the shared rate, and the rest of the first `slots` in order."""
     prior, rng, shared = state.prior, target.rng, state.shared
     each(target, DRAW, (rng, 0, occupied(prior)))
     shape, rate = shared[_SHAPE], shared[_RATE]
@@ -76,9 +77,19 @@ def update(state: _State, target: Target, phase: int) -> float:
             rate += state.gamma[_RATE, g] * math.exp(log_precision)
     if shared[_SHAPE]:
         shared[_LOG_VALUE] = clamp_log(draw_log_gamma(rng, shape) - math.log(rate))
-    for slot in prior.order[prior.tally[OCCUPIED] : prior.tally[USABLE]]:
+    for slot in prior.order[prior.tally[OCCUPIED] : slots]:
         _draw_precisions(state, rng, slot)
+
+
+@kernel
+def update(state: _State, target: Target, phase: int) -> float:
+    _update(state, target, state.prior.tally[USABLE])
     return 1.0
+
+
+@kernel
+def update_all(state: _State, target: Target) -> None:
+    _update(state, target, target.label_count)
 
 
 class Variances:
@@ -158,8 +169,8 @@ class Variances:
             state.gamma[_RATE] /= math.exp(point[name])
 
     def record(self, target: Target, point: dict[str, np.ndarray]) -> None:
-        """Update once more, which with all slots usable draws them all, and write the result."""
-        update(self.state, target, 0)
+        """Draw all slots, and write them."""
+        update_all(self.state, target)
         value = np.empty(point[self._tensor.name].shape)
         value.flat[self._entries] = self._sign * self.state.log_precision
         point[self._tensor.name] = value
