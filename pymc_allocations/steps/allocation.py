@@ -10,12 +10,12 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.moves import M3, MOVES, Gibbs, Labels, MergeAndSplit, Move
 from pymc_allocations.moves.clusters import OnClusters
 from pymc_allocations.moves.gibbs import is_tiled, sweep_cost
-from pymc_allocations.priors import LabelPrior
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Plan
 from pymc_allocations.steps.clusters import cluster_plan, default_plan
 from pymc_allocations.steps.gibbs import PATIENCE, GibbsStep
 from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.conditional import Conditional
+from pymc_allocations.targets.priors import LabelPrior
 
 # The share of a draw's work for each move that serves to change modes.
 _SHARE = 0.01

@@ -11,13 +11,13 @@ from pymc_allocations.moves import Gibbs, Move, Pruned, SequentialSplitMerge, Sp
 from pymc_allocations.moves.cluster_gibbs import RUN
 from pymc_allocations.moves.gibbs import sweep_cost
 from pymc_allocations.moves.parameters import Parameters, Precisions
-from pymc_allocations.priors import LabelPrior
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.start import find_start
 from pymc_allocations.steps.watch import find_trouble
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets.clusters import TYPICAL_CLUSTERS, Clusters
 from pymc_allocations.targets.interface import Target
+from pymc_allocations.targets.priors import LabelPrior
 
 _SHARE = 0.1  # Of a draw's work, for each other move until warm-up has measured it.
 _SEARCH_ATTEMPTS = {"sequential_split_merge": 3, "pruned": 2, "split_merge": 1}  # In a draw.

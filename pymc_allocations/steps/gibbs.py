@@ -2,13 +2,13 @@
 
 from pymc_allocations.moves.gibbs import Gibbs, sweep_cost
 from pymc_allocations.moves.move import Point
-from pymc_allocations.priors import LabelPrior, SymmetricDirichlet
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.clusters import cluster_plan
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.targets.clusters import Clusters, read_clusters, read_label_prior
 from pymc_allocations.targets.conditional import Conditional
+from pymc_allocations.targets.priors import LabelPrior, SymmetricDirichlet
 
 PATIENCE = 5e6  # The most nanoseconds that a draw should take for the sake of a run of sweeps.
 _LONG_RUN = 8

@@ -9,8 +9,6 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.families.reading import Reading
-from pymc_allocations.priors import PRIORS, LabelPrior
-from pymc_allocations.priors.prior import first_readable
 from pymc_allocations.structure.components import Components, find_components
 from pymc_allocations.structure.features import site_features
 from pymc_allocations.structure.graph import Point
@@ -21,6 +19,8 @@ from pymc_allocations.targets.changes import load
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target, Term
 from pymc_allocations.targets.partition import USABLE, choose_window
+from pymc_allocations.targets.priors import PRIORS, LabelPrior
+from pymc_allocations.targets.priors.prior import first_readable
 from pymc_allocations.targets.rows import RowsTerm
 from pymc_allocations.targets.slots import Slots, find_slots
 from pymc_allocations.targets.variances import Variances

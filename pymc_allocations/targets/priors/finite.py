@@ -14,13 +14,18 @@ from pymc_allocations.distributions.partitions import DirichletCategoricalRV
 from pymc_allocations.families.family import InvalidPrior, positive
 from pymc_allocations.families.reading import Reading, require
 from pymc_allocations.kernels.numerics import IMPOSSIBLE
-from pymc_allocations.priors.prior import LabelPrior, finite_positive, log_gammas, simplex_value
-from pymc_allocations.priors.reading import affine_count, common_value, own_weights
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.targets.count import draw_count, sum_count_out, take_count
 from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.partition import COMPONENTS, OCCUPIED, OFFSET, use_first
+from pymc_allocations.targets.priors.prior import (
+    LabelPrior,
+    finite_positive,
+    log_gammas,
+    simplex_value,
+)
+from pymc_allocations.targets.priors.reading import affine_count, common_value, own_weights
 
 
 class _Finite(LabelPrior):

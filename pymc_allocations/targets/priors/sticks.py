@@ -12,13 +12,13 @@ from scipy import special
 from pymc_allocations.families.conjugacy import used_elsewhere
 from pymc_allocations.families.family import positive
 from pymc_allocations.families.reading import Reading, require
-from pymc_allocations.priors.prior import LabelPrior, log_gammas, simplex_value
-from pymc_allocations.priors.reading import own_weights, probabilities
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
 from pymc_allocations.structure.sticks import Ending, read_sticks
 from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.partition import LEFTOVER
+from pymc_allocations.targets.priors.prior import LabelPrior, log_gammas, simplex_value
+from pymc_allocations.targets.priors.reading import own_weights, probabilities
 
 # Past this, a stick rounds to 1 and its density to zero.
 _MAX_LOG_ODDS = {"float64": 33.0, "float32": 15.0}

@@ -9,8 +9,8 @@ from scipy import special
 from pymc_allocations.distributions.partitions import ChineseRestaurantRV
 from pymc_allocations.families.family import InvalidPrior
 from pymc_allocations.families.reading import Reading
-from pymc_allocations.priors.prior import LabelPrior, finite_positive
 from pymc_allocations.targets.partition import OFFSET
+from pymc_allocations.targets.priors.prior import LabelPrior, finite_positive
 
 
 def _checked(concentration: np.ndarray, discount: np.ndarray) -> tuple[float, float]:
