@@ -36,6 +36,7 @@ from pymc_allocations.steps.auto import auto_steps
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.steps.hamming_ball import HammingBallStep
 from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
+from pymc_allocations.steps.marginal import MarginalStep
 
 __all__ = [
     "AllocationSamplerStep",
@@ -45,6 +46,7 @@ __all__ = [
     "HammingBallStep",
     "InverseWishart",
     "LocallyBalancedStep",
+    "MarginalStep",
     "Matching",
     "Permutation",
     "auto_steps",

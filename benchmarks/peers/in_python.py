@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from benchmarks.measure import cpu_time
 from benchmarks.peers.job import CHAINS, WARM_UP, Job, Point, Sampled, Skipped
+from benchmarks.untuned import Untuned
 from benchmarks.workloads import Draws
 
 
@@ -39,6 +40,8 @@ def sample_pymc(job: Job) -> Sampled:
 
 
 def _marginal_model(job: Job) -> pm.Model:
+    if isinstance(job.workload, Untuned):
+        return job.workload.summed
     y = job.workload.data["y"]
     with pm.Model() as model:
         if job.name == "gauss":
@@ -68,7 +71,7 @@ def sample_nutpie(job: Job) -> Sampled:
 
     begin = cpu_time()
     start = {v: x for v, x in job.starts[0].items() if v != "z"}  # nutpie jitters it per chain
-    compiled = nutpie.compile_pymc_model(_marginal_model(job), initial_points=start)
+    compiled = nutpie.compile_pymc_model(model := _marginal_model(job), initial_points=start)
     sample = partial(nutpie.sample, compiled, cores=1, seed=job.seed, progress_bar=False)
     sample(draws=1, tune=5, chains=1, maxdepth=2)
     ready = cpu_time()
@@ -76,8 +79,11 @@ def sample_nutpie(job: Job) -> Sampled:
     steps = pilot.sample_stats["n_steps"].values
     all_steps = steps.sum() + pilot.warmup_sample_stats["n_steps"].values.sum()
     total = max(300, round(job.seconds / ((cpu_time() - ready) / all_steps * steps.mean())))
+    if isinstance(job.workload, Untuned):  # a shorter run would be mostly early warm-up
+        total = max(total, 1250)
     tune = int(np.clip(WARM_UP * total, 100, 400))
     before = cpu_time()
     posterior = sample(draws=total - tune, tune=tune, chains=CHAINS).posterior
     cpu = cpu_time() - before
-    return Sampled({v: posterior[v].values for v in start}, cpu, ready - begin, CHAINS * total)
+    draws = {rv.name: posterior[rv.name].values for rv in model.free_RVs}
+    return Sampled(draws, cpu, ready - begin, CHAINS * total)

@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.moves.move import Point, Runner, Stateless
 from pymc_allocations.moves.pairs import BetweenComponents, pick_pair
+from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.targets.changes import gather, propose, settle
 from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.conditional import Conditional
@@ -31,9 +32,8 @@ def _trade_sticks(prior: Partition, target: Target, phase: int) -> float:
     return trade_neighbours(prior, target.rng)
 
 
-def _is_simplex(conditional: Conditional, rv: Variable, axis: int) -> bool:
+def is_simplex(graph: ModelGraph, rv: Variable, axis: int) -> bool:
     """Whether the transform has dropped the last of the labels' entries."""
-    graph = conditional.sites.graph
     transform = type(graph.model.rvs_to_transforms[rv])
     return transform.__name__ == "SimplexTransform" and axis == graph.inputs[rv].ndim - 1
 
@@ -50,7 +50,7 @@ def _with_parameters(
     """Permuting transformed values has a unit Jacobian, so the model's own density decides."""
     sites, graph = conditional.sites, conditional.sites.graph
     slices = [
-        (graph.inputs[rv].name, axis, _is_simplex(conditional, rv, axis))
+        (graph.inputs[rv].name, axis, is_simplex(graph, rv, axis))
         for rv, axis in carried(conditional).items()
     ]
     density = conditional.joint_density
@@ -62,9 +62,9 @@ def _with_parameters(
         labels, proposal = np.empty(sites.count, np.int64), dict(point)
         sites.encode(point, labels)
         sites.decode(order[labels], proposal)
-        for name, axis, is_simplex in slices:
+        for name, axis, drops_last in slices:
             value = point[name]
-            if is_simplex:
+            if drops_last:
                 value = np.concatenate([value, -value.sum(-1, keepdims=True)], axis=-1)
             proposal[name] = value.take(order[: point[name].shape[axis]], axis)
         accepted = -rng.exponential() < density(proposal) - density(point)

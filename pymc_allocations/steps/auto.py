@@ -4,30 +4,33 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import pymc as pm
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
-from scipy.sparse import csgraph
 
+from pymc_allocations.families.conjugacy import collapse as find_families
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.steps.hamming_ball import HammingBallStep
+from pymc_allocations.steps.hooks import Step
 from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
+from pymc_allocations.steps.marginal import MarginalStep, NotSummableError, linked_variables
 from pymc_allocations.structure.dependence import Dependences
 from pymc_allocations.structure.graph import ModelGraph
-from pymc_allocations.structure.groups import grouped
+from pymc_allocations.structure.groups import grouped, parts_of
 from pymc_allocations.structure.sites import Coding, Sites, read_codings
 from pymc_allocations.structure.support import is_pairing, is_partition
 from pymc_allocations.structure.terms import split_densities
+from pymc_allocations.targets.marginal import find_forest
 
 # Past these, a variable is a count, and a random walk is cheaper than listing its values.
 _MAX_VALUES, _MAX_TABLE = 10_000, 5 * 10**8
 _MAX_BALL_LABELS = 16
+_MAX_SUMMED_LABELS = 24  # A gradient of the sum costs as much as this many given the labels.
 
 
-def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[LabelStep]:
+def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[Step]:
     """Choose the best of this package's steps for each discrete variable of a model.
 
     `pm.sample` assigns the rest: continuous variables, unbounded counts, variables whose
@@ -65,8 +68,12 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
             if is_pairing(rv) or (values <= _MAX_VALUES and values * coding.size <= _MAX_TABLE):
                 codings.append(coding)
 
-    steps: list[LabelStep] = []
+    steps: list[Step] = []
     for related in _related(graph, codings):
+        if collapse and _is_better_summed(graph, related):
+            with contextlib.suppress(NotSummableError):
+                steps.append(MarginalStep([coding.rv for coding in related], model=model))
+                continue
         by_kind: dict[type[LabelStep], list[Variable]] = defaultdict(list)
         for group in grouped(graph, related):
             by_kind[_best_kind(Sites(graph, group))] += [coding.rv for coding in group]
@@ -79,17 +86,24 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
 
 
 def _related(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]:
-    """Divide variables so that no density links two parts, even through other variables."""
-    position = {x: i for i, x in enumerate(graph.inputs.values())}
-    links = np.zeros((len(position), len(position)), bool)
-    for density in graph.densities.values():
-        inputs = [position[x] for x in graph.facts.inputs(density) if x in position]
-        links[inputs[:1], inputs] = True
-    part = csgraph.connected_components(links, directed=False)[1]
-    parts = defaultdict(list)
+    part, parts = parts_of(graph), defaultdict(list)
     for coding in codings:
-        parts[part[position[coding.input]]].append(coding)
+        parts[part[coding.rv]].append(coding)
     return list(parts.values())
+
+
+def _is_better_summed(graph: ModelGraph, codings: Sequence[Coding]) -> bool:
+    """Whether to move the parameters with the labels summed out, provided that they can be."""
+    if any(is_pairing(x.rv) or is_partition(x.rv) for x in codings):
+        return False
+    if len({len(x.values) for x in codings}) > 1:
+        return False
+    sites = Sites(graph, codings)
+    if sites.count == 1 or not 1 < sites.label_count <= _MAX_SUMMED_LABELS:
+        return False
+    parameters = linked_variables(sites)
+    families = find_families(sites, parameters, lambda family, _: family)
+    return bool(set(parameters).difference(*(family.use.parameters for family in families)))
 
 
 def _best_kind(sites: Sites) -> type[LabelStep]:
@@ -102,6 +116,8 @@ def _best_kind(sites: Sites) -> type[LabelStep]:
     coupled = [x for x in summands if x.dependence.widest > 1]
     if not coupled:
         return AllocationSamplerStep if sites.count > 1 else GibbsStep
+    if len(sites.codings[0].shape) == len(sites.codings) == 1 and find_forest(sites, coupled):
+        return GibbsStep  # It draws a chain whole, whatever links the neighbours.
     # Sites that the data show only together stand in for each other, and must change together.
     observed = sites.graph.model.observed_RVs
     interact = any(

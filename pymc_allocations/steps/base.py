@@ -1,16 +1,14 @@
-"""The base of all steps: what PyMC requires of one, in both of its major versions."""
+"""The base of the steps that move labels given the continuous variables."""
 
 import math
 import numbers
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning, WarningType
-from pymc.step_methods.compound import BlockedStep
-from pymc.util import get_random_generator
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
@@ -19,6 +17,7 @@ from pymc_allocations.moves.move import SAMPLING, SEARCHING, TUNING, Point
 from pymc_allocations.steps.chain import SEARCH_DRAWS, Chain, Plan
 from pymc_allocations.steps.diagnosis import check_model, free_variables, require_discrete
 from pymc_allocations.steps.explanation import explain
+from pymc_allocations.steps.hooks import Step
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.groups import grouped
 from pymc_allocations.structure.sites import Sites, Support, check_support, read_codings
@@ -28,14 +27,13 @@ from pymc_allocations.targets.conditional import Conditional
 _MAX_SWEEPS = 16
 
 
-class LabelStep(BlockedStep):
+class LabelStep(Step):
     """Updates discrete variables, one group of them after another.
 
     Subclasses say in `_plan` which moves a group gets.
     """
 
     moves_pairings = False
-    tune: bool
     _was_tuning: bool
     _draws: int
     _chains: list[Chain] | None
@@ -83,9 +81,7 @@ class LabelStep(BlockedStep):
             self.default_tune_steps = SEARCH_DRAWS  # PyMC 6 takes the most that any step asks for.
         names = [name for plan in self._plans for name in plan.compile(point)]
         self._no_stats: dict[str, Any] = dict.fromkeys(names, math.nan) | {"warning": None}
-        self.stats_dtypes_shapes: dict[str, Any] = {name: (np.float64, []) for name in names}
-        self.stats_dtypes_shapes["warning"] = (SamplerWarning, None)
-        self.stats_dtypes = [{name: kind for name, (kind, _) in self.stats_dtypes_shapes.items()}]
+        self._declare_stats(names)
 
     @abstractmethod
     def _plan(self, conditional: Conditional) -> Plan:
@@ -174,12 +170,6 @@ class LabelStep(BlockedStep):
             chain.start(point, dispersed & {x.rv for x in plan.conditional.sites.codings})
         return chains
 
-    def _is_default(self, rv: Variable, point: Point) -> bool:
-        if self._model.rvs_to_initial_values[rv] is not None:
-            return False
-        name = self._model.rvs_to_values[rv].name
-        return np.array_equal(point[name], self._default_point[name])
-
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Make one draw. PyMC calls this."""
         point = dict(point)  # The keys keep their order, and the arrays are never written to.
@@ -199,18 +189,10 @@ class LabelStep(BlockedStep):
 
     def set_rng(self, rng: Any) -> None:
         """Begin a chain. PyMC 5 calls this."""
-        self.rng = get_random_generator(rng, copy=False)
+        super().set_rng(rng)
         self._chains = None
-        self.tune, self._was_tuning, self._draws = True, False, 0
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """Begin a chain. PyMC 6 calls this."""
-        self.set_rng(rng)
+        self._was_tuning, self._draws = False, 0
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled terms hold addresses, so another process reads the model again.
         return self.__dict__ | {"_graph": None, "_plans": [], "_chains": None}
-
-    @staticmethod
-    def _make_progressbar_update_functions() -> tuple[Callable[[Any], dict[str, Any]]]:
-        return (lambda _: {},)

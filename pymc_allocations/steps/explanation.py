@@ -11,7 +11,7 @@ from pymc_allocations.targets.general import GeneralTerm
 from pymc_allocations.targets.rows import RowsTerm
 
 
-def _names(variables: Sequence[Variable]) -> str:
+def names_of(variables: Sequence[Variable]) -> str:
     return ", ".join(dict.fromkeys(f"'{variable.name}'" for variable in variables))
 
 
@@ -30,7 +30,7 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
         lines.append(f"  {plan.sweeps} sweep{'s' * (plan.sweeps > 1)} a draw, each of: {moves}")
         lines += [f"  Faster: {hint}" for hint in _hints(plan, others)]
     if others:
-        lines.append(f"Left to other steps: {_names(others)}")
+        lines.append(f"Left to other steps: {names_of(others)}")
     return "\n".join(lines)
 
 
@@ -43,9 +43,9 @@ def _slots(conditional: Conditional) -> Iterator[str]:
             f"{conditional.sites.label_count} that only the labels index, and couple no rows."
         )
     for variances in conditional.variances:
-        yield f"{_names(variances.written)}: drawn from conjugate conditionals in every sweep"
+        yield f"{names_of(variances.written)}: drawn from conjugate conditionals in every sweep"
     if moved := conditional.fitted + conditional.hyperparameters:
-        yield f"{_names(moved)}: moved given the occupied clusters alone"
+        yield f"{names_of(moved)}: moved given the occupied clusters alone"
 
 
 def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
@@ -54,7 +54,7 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     for term in conditional.terms:
         if isinstance(term, GeneralTerm):
             yield (
-                f"{_names(term.origins)} is evaluated whole for every change. Written as a sum of "
+                f"{names_of(term.origins)} is evaluated whole for every change. Written as a sum of "
                 "terms that each index a few labels, it would be updated locally."
             )
     local = [x for x in conditional.terms if isinstance(x, RowsTerm) or x.collapsed]
@@ -63,9 +63,9 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     )
     parameters = [rv for rv in others if sites.graph.inputs[rv] in read and "float" in rv.dtype]
     if parameters and not conditional.may_write:
-        yield f"collapse=True would integrate out those of {_names(parameters)} that are conjugate."
+        yield f"collapse=True would integrate out those of {names_of(parameters)} that are conjugate."
     elif parameters:
         yield (
-            f"{_names(parameters)} could not be integrated out. That takes a conjugate prior with "
+            f"{names_of(parameters)} could not be integrated out. That takes a conjugate prior with "
             "its default transform, on a variable that nothing else uses."
         )

@@ -29,6 +29,8 @@ class Components:
     ----------
     axes
         The axis of each free variable that runs over the labels.
+    all_axes
+        The same as pairs, with both axes of a variable such as a transition matrix.
     differ
         Whether a prior or a constant differs by label, so that swapping labels leads somewhere new.
     complete
@@ -40,6 +42,7 @@ class Components:
     """
 
     axes: dict[Variable, int] = field(default_factory=dict)
+    all_axes: set[tuple[Variable, int]] = field(default_factory=set)
     differ: bool = False
     complete: bool = True
     lookups: dict[Variable, Indexing] = field(default_factory=dict)
@@ -87,6 +90,7 @@ def find_components(sites: Sites, without: Collection[Variable] = ()) -> Compone
             found.differ |= compact(facts.value(variable)).shape[axis] > 1
         elif (rv := free_variable(variable)) is not None:
             found.complete &= found.axes.setdefault(rv, axis) == axis
+            found.all_axes.add((rv, axis))
             draw = ops.bare(sites.draws[rv])
             op = ops.op_of(draw)
             batch = len(shape) - (getattr(op, "ndim_supp", 0) or 0)

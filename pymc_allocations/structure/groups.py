@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+import numpy as np
+from pytensor.graph.basic import Variable
+from scipy.sparse import csgraph
+
 from pymc_allocations.structure.graph import ModelGraph
 from pymc_allocations.structure.sites import Coding
 from pymc_allocations.structure.support import is_pairing, is_partition
@@ -49,3 +53,15 @@ def _padded(coding: Coding, count: int) -> Coding:
     extra = coding.values[-1] + 1 + np.arange(count - len(coding.values))
     own = np.broadcast_to(coding.count, coding.size).copy()
     return replace(coding, values=np.append(coding.values, extra), count=own)
+
+
+def parts_of(graph: ModelGraph) -> dict[Variable, int]:
+    """Number the free variables so that no density links two parts, even through other variables."""
+    position = {x: i for i, x in enumerate(graph.inputs.values())}
+    links = np.zeros((len(position), len(position)), bool)
+    for density in graph.densities.values():
+        inputs = [position[x] for x in graph.facts.inputs(density) if x in position]
+        links[inputs[:1], inputs] = True
+    return dict(
+        zip(graph.inputs, csgraph.connected_components(links, directed=False)[1], strict=True)
+    )

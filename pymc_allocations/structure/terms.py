@@ -29,15 +29,23 @@ class Summand:
 
 
 def split_densities(
-    sites: Sites, dependences: Dependences, densities: Iterable[tuple[Variable, Variable]]
+    sites: Sites,
+    dependences: Dependences,
+    densities: Iterable[tuple[Variable, Variable]],
+    untouched: list[Variable] | None = None,
 ) -> list[Summand]:
-    """Summands whose total is that of `densities`, less what the labels do not touch."""
+    """Summands whose total is that of `densities`, less what the labels do not touch.
+
+    That remainder is added to `untouched`.
+    """
     summands = []
     for origin, density in densities:
         pending: list[_Part] = [(density, None)]
         while pending:
             tensor, weight = pending.pop()
             if not sites.touches(tensor) or sites.facts.size(tensor) == 0:
+                if untouched is not None and not sites.touches(tensor):
+                    untouched.append(_times(tensor.astype("float64"), weight))
                 continue
             parts = _parts(tensor, sites, dependences)
             if parts is not None:

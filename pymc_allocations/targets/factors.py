@@ -110,7 +110,7 @@ def _store(part: _Round) -> None:
             part.table[position] += as_log_weight(part.values[part.elements[j]])
 
 
-def _scopes_by_element(sites: Sites, dependence: Dependence, tensor: Variable) -> np.ndarray:
+def scopes_by_element(sites: Sites, dependence: Dependence, tensor: Variable) -> np.ndarray:
     ids = np.broadcast_to(dependence.ids, sites.facts.dimensions(tensor))
     sets = dependence.sets.sorted_indices()
     places = sets.indptr[ids, None] + np.arange(dependence.widest)
@@ -130,7 +130,7 @@ class _Tabulation(NamedTuple):
 def _tabulation(
     sites: Sites, dependences: Dependences, tensor: Variable, limit: int
 ) -> _Tabulation:
-    scopes = _scopes_by_element(sites, dependences(tensor), tensor)
+    scopes = scopes_by_element(sites, dependences(tensor), tensor)
     return _Tabulation(sites, tensor, scopes, colourings(scopes, sites.count, limit))
 
 
