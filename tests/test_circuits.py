@@ -153,8 +153,8 @@ def test_logits_far_in_the_tails_keep_their_digits():
 
 @pytest.mark.parametrize(
     "function",
-    [pt.exp, pt.log, pt.log1p, pt.expm1, pt.sqrt, pt.tanh, pt.erf, pt.erfc, pt.erfcx, pt.sin, pt.cos,
-     pt.arctan, pt.gammaln, pt.sigmoid, pt.softplus, pt.log1mexp, pt.log10, pt.abs],
+    [pt.exp, pt.log, pt.log1p, pt.expm1, pt.sqrt, pt.tanh, pt.erf, pt.erfc, pt.erfcx, pt.sin,
+     pt.cos, pt.arctan, pt.gammaln, pt.sigmoid, pt.softplus, pt.log1mexp, pt.log10, pt.abs],
     ids=lambda function: str(function(pt.dscalar()).owner.op),
 )  # fmt: skip
 def test_functions_and_their_slopes(function):

@@ -11,9 +11,9 @@ import pytest
 from scipy import special, stats
 
 import pymc_allocations as pa
-from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.independence import jump
 from pymc_allocations.moves.no_u_turn import Tree, follow_trajectory
+from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.walker import COORDINATES, Walker, settle
 from pymc_allocations.steps.fitting import Frame, fit_frame
 from pymc_allocations.targets.summed import Randomness, draw_labels
@@ -171,7 +171,7 @@ def test_geweke_on_a_hidden_markov_chain():
     """Drawing data given the state, and stepping given the data, must sample the prior."""
     rng, steps = np.random.default_rng(0), {}
     for y in itertools.product((0, 1), repeat=3):
-        with pm.Model() as model:
+        with pm.Model():
             stay, logit = pm.Beta("stay", 3, 2), pm.Normal("logit", [-1.0, 0.5])
             z = pm.Bernoulli("z", 0.5, shape=3)
             pm.Potential("chain", pt.log(pt.switch(pt.eq(z[1:], z[:-1]), stay, 1 - stay)))

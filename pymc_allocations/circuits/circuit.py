@@ -89,9 +89,8 @@ class Circuit:
         start, self.size = self.size, self.size + count
         check_size(self.size)
         if self.size > len(self.numbers):
-            self.operations, self.numbers = (
-                np.pad(x, (0, self.size)) for x in (self.operations, self.numbers)
-            )
+            self.operations = np.pad(self.operations, (0, self.size))
+            self.numbers = np.pad(self.numbers, (0, self.size))
             self.operands = np.pad(self.operands, [(0, self.size), (0, 0)])
         self.operations[start : self.size] = operation
         return np.arange(start, self.size)

@@ -1,6 +1,7 @@
 """Elementary functions in operations that vectorise, which those of the C library do not."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +30,9 @@ def log(x: float) -> float:
     s2 = s * s
     high = (c[4] + s * c[5]) + s2 * ((c[6] + s * c[7]) + s2 * (c[8] + s * c[9]))
     series = (c[0] + s * c[1]) + s2 * ((c[2] + s * c[3]) + s2 * high)
-    result = ratio * series + (exponent - (100.0 if is_tiny else 0.0)) * 0.6931471805599453
+    result: Any = ratio * series + (exponent - (100.0 if is_tiny else 0.0)) * 0.6931471805599453
     result = result if x < math.inf else x
-    return result if x > 0.0 else (-math.inf if x == 0.0 else math.nan)  # type: ignore[return-value]
+    return result if x > 0.0 else (-math.inf if x == 0.0 else math.nan)
 
 
 @inlined

@@ -1,19 +1,25 @@
 """Metropolis-Hastings from a multivariate t that was fitted to the posterior.
 
 Where the fit is good, one evaluation with no gradient buys an independent draw.
+
+One uniform number sets a level, and the first proposal above it is taken. Each proposal has its
+sign chosen to face away from the one before, which lowers the error of means at no cost to that of
+variances. Both keep the posterior: the chain of proposals is reversible under the t, and read
+backwards it passes over the same refused points.
 """
 
 import math
 
 from pymc_allocations.families.additive import dot
 from pymc_allocations.kernels.compile import helper, kernel
-from pymc_allocations.kernels.numerics import log_uniform
+from pymc_allocations.kernels.numerics import copy_into, log_uniform
 from pymc_allocations.kernels.state import Floats2
 from pymc_allocations.moves.walker import (
     COORDINATES,
     DENSITY,
     HAS_GRADIENT,
     HAS_TABLES,
+    MOMENTUM,
     Walker,
     copy_state,
     evaluate,
@@ -28,18 +34,24 @@ def _log_weight(state: Floats2, freedom: float) -> float:
 
 
 @kernel
-def jump(walker: Walker, attempts: int) -> float:
-    """Returns the share of the attempts that were accepted."""
-    rng, trial, accepted = walker.rng, walker.trial, 0
+def jump(walker: Walker, tries: int) -> float:
+    """Returns 1 if it moved."""
+    rng, trial, current = walker.rng, walker.trial, walker.current
+    proposal, last = trial[COORDINATES], trial[MOMENTUM]
     # The radius of a t varies more than a normal's by a share that this keeps the same in any size.
-    freedom = 4.0 + 2.0 * trial.shape[1]
-    for _ in range(attempts):
+    freedom = 4.0 + 2.0 * len(proposal)
+    level = _log_weight(current, freedom) + log_uniform(rng)
+    copy_into(last, current[COORDINATES])
+    for _ in range(tries):
+        for i in range(len(proposal)):
+            proposal[i] = rng.standard_normal()
         spread = math.sqrt(0.5 * freedom / rng.standard_gamma(0.5 * freedom))
-        for i in range(trial.shape[1]):
-            trial[COORDINATES, i] = spread * rng.standard_normal()
+        spread = math.copysign(spread, -dot(proposal, last))
+        for i in range(len(proposal)):
+            last[i] = proposal[i] = spread * proposal[i]
         evaluate(walker, trial, 0)
-        if log_uniform(rng) < _log_weight(trial, freedom) - _log_weight(walker.current, freedom):
-            copy_state(walker.current, trial)
+        if _log_weight(trial, freedom) > level:
+            copy_state(current, trial)
             walker.known[HAS_GRADIENT], walker.known[HAS_TABLES] = 0, 1
-            accepted += 1
-    return accepted / attempts
+            return 1.0
+    return 0.0

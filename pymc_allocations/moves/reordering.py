@@ -4,6 +4,7 @@ A `Walker` keeps its coordinates and changes its `order`, so what was fitted in 
 serves in all. An order is a linear map of unit Jacobian, so any order is a valid proposal.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -12,6 +13,8 @@ from pymc_allocations.moves.labels import is_simplex
 from pymc_allocations.moves.walker import DENSITY, Walker, settle
 from pymc_allocations.structure.components import find_components
 from pymc_allocations.targets.marginal import Marginal
+
+_OUT_OF_REACH = 50.0  # A fall in the log density.
 
 
 class Exchanges:
@@ -52,11 +55,13 @@ class Exchanges:
         return values
 
     def matter(self, position: np.ndarray) -> bool:
-        """Whether an exchange changes the density. If none does, it would only blur the trace."""
+        """Whether an exchange is within reach, and no symmetry, which would only blur a trace."""
         density, values = self._marginal.log_density, self.extended(position)
-        orders = [self._order(label - 1, label) for label in range(1, self._labels)]
-        found = [density(values[order[: len(position)]]) for order in orders]
-        return not np.allclose(found, density(position), rtol=1e-11, atol=1e-8)
+        pairs = itertools.combinations(range(self._labels), 2)
+        found = np.array([density(values[self._order(*x)[: len(position)]]) for x in pairs])
+        here = density(position)
+        differ = ~np.isclose(found, here, rtol=1e-11, atol=1e-8)
+        return bool(np.any(differ & (found > here - _OUT_OF_REACH)))
 
     def attempt(self, walker: Walker) -> bool:
         rng, order, before = walker.rng, walker.order.copy(), walker.current[DENSITY, 0]

@@ -25,7 +25,7 @@ class Walker(State):
     centre: Floats
     scales: Floats
     root: Floats2  # symmetric; empty for the identity
-    # The values are extended by the entry that each simplex leaves out, minus the sum of its others.
+    # The values are extended by the entry that each simplex leaves out: minus the others' sum.
     left_out: Ints  # by coordinate, that entry's place, or a spare one
     order: Ints  # by place, where its value comes from
     extended: Floats

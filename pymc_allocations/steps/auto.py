@@ -17,11 +17,12 @@ from pymc_allocations.steps.hooks import Step
 from pymc_allocations.steps.locally_balanced import LocallyBalancedStep
 from pymc_allocations.steps.marginal import MarginalStep, NotSummableError, linked_variables
 from pymc_allocations.structure.dependence import Dependences
-from pymc_allocations.structure.graph import ModelGraph
+from pymc_allocations.structure.graph import ModelGraph, Point
 from pymc_allocations.structure.groups import grouped, parts_of
 from pymc_allocations.structure.sites import Coding, Sites, read_codings
 from pymc_allocations.structure.support import is_pairing, is_partition
 from pymc_allocations.structure.terms import split_densities
+from pymc_allocations.targets.clusters import is_open, read_label_prior
 from pymc_allocations.targets.marginal import find_forest
 
 # Past these, a variable is a count, and a random walk is cheaper than listing its values.
@@ -60,7 +61,8 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
     discrete = [rv for rv in model.free_RVs if rv.dtype in discrete_types]
     if not discrete:
         return []
-    graph, codings = ModelGraph(model, model.initial_point(0)), []
+    point = model.initial_point(0)
+    graph, codings = ModelGraph(model, point), []
     for rv in discrete:
         with contextlib.suppress(ValueError):  # Its values cannot be listed.
             [coding] = read_codings(graph, [rv], None)
@@ -70,7 +72,7 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
 
     steps: list[Step] = []
     for related in _related(graph, codings):
-        if collapse and _is_better_summed(graph, related):
+        if collapse and _is_better_summed(graph, point, related):
             with contextlib.suppress(NotSummableError):
                 steps.append(MarginalStep([coding.rv for coding in related], model=model))
                 continue
@@ -92,7 +94,7 @@ def _related(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]
     return list(parts.values())
 
 
-def _is_better_summed(graph: ModelGraph, codings: Sequence[Coding]) -> bool:
+def _is_better_summed(graph: ModelGraph, point: Point, codings: Sequence[Coding]) -> bool:
     """Whether to move the parameters with the labels summed out, provided that they can be."""
     if any(is_pairing(x.rv) or is_partition(x.rv) for x in codings):
         return False
@@ -102,6 +104,9 @@ def _is_better_summed(graph: ModelGraph, codings: Sequence[Coding]) -> bool:
     if sites.count == 1 or not 1 < sites.label_count <= _MAX_SUMMED_LABELS:
         return False
     parameters = linked_variables(sites)
+    prior = read_label_prior(sites, parameters, may_write=True)
+    if prior and is_open(prior, point):  # Components that fill and empty need moves on clusters.
+        return False
     families = find_families(sites, parameters, lambda family, _: family)
     return bool(set(parameters).difference(*(family.use.parameters for family in families)))
 

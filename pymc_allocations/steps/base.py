@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.vartypes import discrete_types

@@ -54,8 +54,8 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     for term in conditional.terms:
         if isinstance(term, GeneralTerm):
             yield (
-                f"{names_of(term.origins)} is evaluated whole for every change. Written as a sum of "
-                "terms that each index a few labels, it would be updated locally."
+                f"{names_of(term.origins)} is evaluated whole for every change. Written as a sum "
+                "of terms that each index a few labels, it would be updated locally."
             )
     local = [x for x in conditional.terms if isinstance(x, RowsTerm) or x.collapsed]
     read = frozenset().union(
@@ -63,9 +63,10 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     )
     parameters = [rv for rv in others if sites.graph.inputs[rv] in read and "float" in rv.dtype]
     if parameters and not conditional.may_write:
-        yield f"collapse=True would integrate out those of {names_of(parameters)} that are conjugate."
+        names = names_of(parameters)
+        yield f"collapse=True would integrate out those of {names} that are conjugate."
     elif parameters:
         yield (
-            f"{names_of(parameters)} could not be integrated out. That takes a conjugate prior with "
-            "its default transform, on a variable that nothing else uses."
+            f"{names_of(parameters)} could not be integrated out. That takes a conjugate prior "
+            "with its default transform, on a variable that nothing else uses."
         )

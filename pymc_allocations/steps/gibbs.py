@@ -6,7 +6,7 @@ from pymc_allocations.steps.base import LabelStep
 from pymc_allocations.steps.chain import Plan
 from pymc_allocations.steps.clusters import cluster_plan
 from pymc_allocations.structure.sites import Sites
-from pymc_allocations.targets.clusters import Clusters, read_clusters, read_label_prior
+from pymc_allocations.targets.clusters import Clusters, is_open, read_clusters, read_label_prior
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.priors import LabelPrior, SymmetricDirichlet
 
@@ -58,7 +58,7 @@ class GibbsStep(LabelStep):
 
     def _opens_clusters(self, prior: LabelPrior) -> bool:
         """Whether to sample partitions, as against labels."""
-        return not isinstance(prior, SymmetricDirichlet) or prior.is_sparse(self._default_point)
+        return is_open(prior, self._default_point)
 
     def _plan(self, conditional: Conditional) -> Plan:
         sweeps = self._sweeps_of_gibbs(conditional)

@@ -19,7 +19,7 @@ class Step(BlockedStep):
 
     tune: bool
     _model: pm.Model
-    _default_point: Point
+    _default_point: dict[str, np.ndarray]
 
     @abstractmethod
     def explain(self) -> str:

@@ -10,9 +10,9 @@ from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
-from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.independence import jump
 from pymc_allocations.moves.no_u_turn import follow_trajectory
+from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.walker import settle
 from pymc_allocations.steps.diagnosis import (
     check_model,
@@ -81,6 +81,7 @@ class MarginalStep(Step):
     name = "allocation_marginal"
     default_tune_steps = TUNING_DRAWS
     _chain: MarginalChain | None
+    _written: list[bytes]
 
     def __init__(
         self,
@@ -212,7 +213,7 @@ class MarginalStep(Step):
     def set_rng(self, rng: Any) -> None:
         """Begin a chain. PyMC 5 calls this."""
         super().set_rng(rng)
-        self._chain, self._written = None, list[bytes]()
+        self._chain, self._written = None, []
 
     def __getstate__(self) -> dict[str, Any]:
         # A tape is reached by address, so another process reads the model again.

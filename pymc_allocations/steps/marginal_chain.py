@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.independence import jump
 from pymc_allocations.moves.no_u_turn import MAX_DEPTH, Tree, follow_trajectory
+from pymc_allocations.moves.reordering import Exchanges
 from pymc_allocations.moves.walker import COORDINATES, GRADIENT, Walker, settle
 from pymc_allocations.steps.fitting import Frame, StepSize, fit_frame
 from pymc_allocations.structure.graph import Point
@@ -20,9 +20,10 @@ _FIRST_FIT, _GROWTH = (
     1.6,
 )  # Iterations before the first fit; each later one comes that much later.
 _ROUGH_ITERATIONS, _ROUGH_DEPTH = 40, 6  # Long trajectories in a poor frame are wasted.
-# Iterations before the first draw, however short PyMC's tuning is: on an easy posterior, and else.
-_SHORT_WARM_UP, _LONG_WARM_UP = 110, 450
-TUNING_DRAWS = 150  # What is left for PyMC's tuning.
+# Iterations before the first draw, however short PyMC's tuning is; more on a hard posterior.
+_WARM_UP, _LONG_WARM_UP = 200, 560
+TUNING_DRAWS = 70  # What is left for PyMC's tuning.
+_TRIES = 12
 _SETTLING = 20  # Iterations that a step size needs after a fit.
 _MAX_REMEMBERED = 4 * 10**6  # Numbers
 _TARGET_ACCEPT, _MAX_TARGET_ACCEPT = 0.8, 0.975
@@ -43,7 +44,7 @@ class Report(NamedTuple):
 class Schedule(NamedTuple):
     """The moves of a draw after tuning; a quarter of a trajectory is one in every fourth draw."""
 
-    jumps: int
+    tries: int  # of its one jump
     trajectories: float
 
 
@@ -70,12 +71,19 @@ class MarginalChain:
 
     def warm_up(self, position: np.ndarray, scales: np.ndarray) -> None:
         self._use(Frame.diagonal(position, scales), position)
-        self._exchanging = self._exchanges.matter(position)
-        while self._iterations < _SHORT_WARM_UP:
+        while self._iterations < _WARM_UP and not self._is_fitted():
             self._tune()
-        is_easy = self._mean_steps() < 8 and not self._has_diverged
-        while self._iterations < _LONG_WARM_UP and not is_easy:
+        is_hard = self._has_diverged or self._mean_steps() > 8
+        while self._iterations < _LONG_WARM_UP and is_hard and not self._is_fitted():
             self._tune()
+
+    def _is_fitted(self) -> bool:
+        """Whether more tuning would gain next to nothing."""
+        is_measured = self._iterations >= self._last_fit + 2 * _SETTLING
+        return is_measured and self._jump_acceptance() > 0.7 and not self._has_diverged
+
+    def _jump_acceptance(self) -> float:
+        return self._jumped / (self._iterations - self._last_fit)
 
     def move_to(self, point: Point) -> None:
         position, values = self._marginal.position(point), np.empty(len(self._order))
@@ -90,6 +98,7 @@ class MarginalChain:
     def _use(self, frame: Frame, position: np.ndarray) -> None:
         self._frame, left_out = frame, self._exchanges.left_out
         self._walker = Walker.of(self._marginal.state, self._rng, frame[:3], left_out, self._order)
+        self._exchanging = self._exchanging or self._exchanges.matter(position)
         self._place(position)
 
     def _tune(self) -> Report:
@@ -125,12 +134,11 @@ class MarginalChain:
         self._jumped = self._steps = self._divergences = 0.0
 
     def _choose_schedule(self) -> Schedule:
-        acceptance = self._jumped / (self._iterations - self._last_fit)
-        if acceptance > 0.4 and not self._has_diverged:
-            # Nine draws in ten are then new. Trajectories reach the tails that jumps miss.
-            jumps = math.ceil(math.log(0.1) / math.log(max(1 - acceptance, 0.1)))
+        acceptance = self._jump_acceptance()
+        if acceptance > 0.35 and not self._has_diverged:
+            # Trajectories still reach the tails that jumps miss.
             return Schedule(
-                jumps, 1 / 8 if acceptance > 0.7 else 1 / 4 if acceptance > 0.55 else 1 / 2
+                _TRIES, 1 / 8 if acceptance > 0.7 else 1 / 4 if acceptance > 0.5 else 1 / 2
             )
         # A small model whose trajectories are short of its slowest direction can afford several.
         positions = np.array(self._history)[:, 0]
@@ -144,24 +152,24 @@ class MarginalChain:
         return self._steps / (self._iterations - self._last_fit)
 
     def _sample(self) -> Report:
-        self.schedule = jumps, trajectories = self.schedule or self._choose_schedule()
+        self.schedule = tries, trajectories = self.schedule or self._choose_schedule()
         walker, step_size = self._walker, self._step_size.settled
         exchanged = self._exchanges.attempt(walker) if self._exchanging else math.nan
         accepted, steps, diverged = math.nan, 0.0, False
         count, self._due = divmod(self._due + trajectories, 1)
         for _ in range(int(count)):
-            # Where one step size does not fit all parts, a shorter one enters and leaves the narrow.
+            # Where no step size fits everywhere, a short one enters and leaves the narrow parts.
             is_short = (trajectories > 1 or self._has_diverged) and self._rng.random() < 0.25
             shrunk = step_size / 8 ** self._rng.random() if is_short else step_size
             accepted = follow_trajectory(walker, self._tree, shrunk, MAX_DEPTH)
             length, failed = self._tree.report.tolist()
             steps, diverged = max(steps, length), diverged or bool(failed)
-        jumped = jump(walker, jumps) if jumps else math.nan
+        jumped = jump(walker, tries) if tries else math.nan
         return Report(jumped, accepted, steps, float(exchanged), step_size, diverged)
 
     def advance(self, point: dict[str, np.ndarray], tune: bool) -> Report:
         """Update `point` in place."""
-        stats = self._tune() if tune else self._sample()
+        stats = self._tune() if tune and not self._is_fitted() else self._sample()
         while self._iterations < self._last_fit + _SETTLING:  # Tuning may end with any draw.
             self._tune()
         state = self._marginal.state

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-
-import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.sparse import csgraph
 
@@ -56,7 +54,7 @@ def _padded(coding: Coding, count: int) -> Coding:
 
 
 def parts_of(graph: ModelGraph) -> dict[Variable, int]:
-    """Number the free variables so that no density links two parts, even through other variables."""
+    """Number the free variables so that no density links two parts, even indirectly."""
     position = {x: i for i, x in enumerate(graph.inputs.values())}
     links = np.zeros((len(position), len(position)), bool)
     for density in graph.densities.values():

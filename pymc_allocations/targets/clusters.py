@@ -19,7 +19,7 @@ from pymc_allocations.targets.changes import load
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import MAX_TILED_LABELS, Target, Term
 from pymc_allocations.targets.partition import USABLE, choose_window
-from pymc_allocations.targets.priors import PRIORS, LabelPrior
+from pymc_allocations.targets.priors import PRIORS, LabelPrior, SymmetricDirichlet
 from pymc_allocations.targets.priors.prior import first_readable
 from pymc_allocations.targets.rows import RowsTerm
 from pymc_allocations.targets.slots import Slots, find_slots
@@ -35,6 +35,11 @@ def read_label_prior(
 ) -> LabelPrior | None:
     """The labels' prior, if it is one on partitions."""
     return first_readable(PRIORS, Reading(sites, available), may_write)
+
+
+def is_open(prior: LabelPrior, point: Point) -> bool:
+    """Whether the prior leaves the number of clusters to the data."""
+    return not isinstance(prior, SymmetricDirichlet) or prior.is_sparse(point)
 
 
 class Clusters(Conditional):
