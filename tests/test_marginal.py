@@ -188,7 +188,7 @@ def test_geweke_on_a_hidden_markov_chain():
     assert_mean([draws], [0.6, 0.4, 0.5, -1, 0.5, 2, 1.25])
 
 
-def test_a_funnel_matches_quadrature_or_is_reported(caplog):
+def test_a_funnel_matches_quadrature(caplog):
     y = np.array([-0.3, 0.2, 2.9, 3.1, 0.1])
     with pm.Model() as model:
         tau = pm.LogNormal("tau", -1, 0.7)

@@ -23,6 +23,7 @@ _ROUGH_ITERATIONS, _ROUGH_DEPTH = 40, 6  # Long trajectories in a poor frame are
 # Iterations before the first draw, however short PyMC's tuning is; more on a hard posterior.
 _WARM_UP, _LONG_WARM_UP = 200, 560
 TUNING_DRAWS = 70  # What is left for PyMC's tuning.
+_CHEAP = 4e4  # Nanoseconds: a trajectory that costs no more than PyMC takes to record a draw.
 _TRIES = 12
 _SETTLING = 20  # Iterations that a step size needs after a fit.
 _MAX_REMEMBERED = 4 * 10**6  # Numbers
@@ -46,6 +47,8 @@ class Schedule(NamedTuple):
 
     tries: int  # of its one jump
     trajectories: float
+    # The share with a shorter step, which can enter and leave the narrow parts of a posterior.
+    careful: float
 
 
 class MarginalChain:
@@ -134,33 +137,32 @@ class MarginalChain:
         self._jumped = self._steps = self._divergences = 0.0
 
     def _choose_schedule(self) -> Schedule:
-        acceptance = self._jump_acceptance()
-        if acceptance > 0.35 and not self._has_diverged:
+        acceptance, cost = self._jump_acceptance(), self._marginal.cost * self._mean_steps()
+        is_wary = self._has_diverged or (cost < _CHEAP and acceptance <= 0.7)
+        if acceptance > 0.35 and not is_wary:
             # Trajectories still reach the tails that jumps miss.
-            return Schedule(
-                _TRIES, 1 / 8 if acceptance > 0.7 else 1 / 4 if acceptance > 0.5 else 1 / 2
-            )
+            return Schedule(_TRIES, 1 / 8 if acceptance > 0.7 else 1 / 4, 0.1)
         # A small model whose trajectories are short of its slowest direction can afford several.
         positions = np.array(self._history)[:, 0]
         with np.errstate(all="ignore"):
             strides = np.square(np.diff(positions, axis=0)).mean(0) / (2 * positions.var(0))
-        affordable = _PATIENCE / (self._marginal.cost * self._mean_steps())
-        wanted = 0.7 / np.nan_to_num(strides).min().clip(0.2) ** 2
-        return Schedule(int(acceptance > 0.1), max(int(min(wanted, affordable)), 1))
+        wanted = 0.5 / np.nan_to_num(strides).min().clip(0.2) ** 2
+        tries = _TRIES if acceptance > 0.35 else int(acceptance > 0.1)
+        return Schedule(
+            tries, max(int(min(wanted, _PATIENCE / cost)), 1), 0.25 if is_wary else 0.03
+        )
 
     def _mean_steps(self) -> float:
         return self._steps / (self._iterations - self._last_fit)
 
     def _sample(self) -> Report:
-        self.schedule = tries, trajectories = self.schedule or self._choose_schedule()
+        self.schedule = tries, trajectories, careful = self.schedule or self._choose_schedule()
         walker, step_size = self._walker, self._step_size.settled
         exchanged = self._exchanges.attempt(walker) if self._exchanging else math.nan
         accepted, steps, diverged = math.nan, 0.0, False
         count, self._due = divmod(self._due + trajectories, 1)
         for _ in range(int(count)):
-            # Where no step size fits everywhere, a short one enters and leaves the narrow parts.
-            is_short = (trajectories > 1 or self._has_diverged) and self._rng.random() < 0.25
-            shrunk = step_size / 8 ** self._rng.random() if is_short else step_size
+            shrunk = step_size / 8 ** max(1 - self._rng.random() / careful, 0)
             accepted = follow_trajectory(walker, self._tree, shrunk, MAX_DEPTH)
             length, failed = self._tree.report.tolist()
             steps, diverged = max(steps, length), diverged or bool(failed)
