@@ -8,7 +8,7 @@ from pymc_allocations.steps.clusters import cluster_plan
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.targets.clusters import Clusters, is_open, read_clusters, read_label_prior
 from pymc_allocations.targets.conditional import Conditional
-from pymc_allocations.targets.priors import LabelPrior, SymmetricDirichlet
+from pymc_allocations.targets.priors import LabelPrior
 
 PATIENCE = 5e6  # The most nanoseconds that a draw should take for the sake of a run of sweeps.
 _LONG_RUN = 8
