@@ -93,7 +93,7 @@ LIKELIHOODS = {
     "inflated": lambda z, a, b: pm.ZeroInflatedPoisson(
         "y", pt.sigmoid(a[z]), b[z], observed=COUNTS
     ),
-    "counts": lambda z, a, b: pm.NegativeBinomial("y", pt.exp(a[z]), b[z], observed=COUNTS),
+    "counts": lambda z, a, b: pm.BetaBinomial("y", pt.exp(a[z]), b[z], 4, observed=COUNTS),
     "ordinal": lambda z, a, b: pm.OrderedLogistic("y", a[z], b.cumsum(), observed=[0, 2, 1]),
     "softmax": lambda z, a, b: pm.Categorical("y", logit_p=X * a[z, None] + b, observed=[0, 1, 1]),
     "nested": lambda z, a, b: pm.NormalMixture("y", [0.3, 0.7], a[z, None] + X, b, observed=Y),
@@ -142,7 +142,7 @@ def test_many_rows_with_repeats_and_ragged_groups(chain):
 def test_logits_far_in_the_tails_keep_their_digits():
     with pm.Model() as model:
         logit = pm.Flat("logit")
-        z = pm.Bernoulli("z", 0.5, shape=2)
+        z = pm.Bernoulli("z", np.full(2, 0.5))
         pm.Bernoulli("y", logit_p=logit + z, observed=[0, 1])
         pm.Potential("sum", pt.logsumexp(logit * np.array([1.0, -1.0])))
     marginal = marginal_of(model, [z])

@@ -6,6 +6,7 @@ import math
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
@@ -274,6 +275,16 @@ def test_a_pickled_step_makes_the_same_draw():
     np.testing.assert_array_equal(copy.step(point)[0]["mu"], step.step(point)[0]["mu"])
 
 
+def test_a_default_call_in_single_precision():
+    with pytensor.config.change_flags(floatX="float32"), student(clusters([-4, 4])):
+        idata = pm.sample(
+            200, step=pa.auto_steps(), chains=2, cores=1, random_seed=0, compile_kwargs=INTERPRETED
+        )
+    mu = idata["posterior"]["mu"].values
+    assert mu.dtype == "float32" and not idata["sample_stats"]["diverging"].any()
+    assert np.abs(np.sort(mu.mean(1)) - [-4, 4]).max() < 1
+
+
 def test_divergences_are_reported(caplog):
     with pm.Model() as model:
         mu, z = pm.Normal("mu", [-1.0, 1.0]), pm.Bernoulli("z", 0.5, shape=3)
@@ -309,6 +320,10 @@ def test_auto_steps_sums_out_only_what_it_should():
             z = pm.Bernoulli("z", 0.5, shape=3)
             pm.Normal("y", mean(pm.Normal("mu", shape=2))[z], observed=Y)
         assert kinds(model) == ["AllocationSamplerStep"]
+    with pm.Model() as model:  # Conjugate, with five distinct rows.
+        z = pm.Bernoulli("z", 0.5, shape=5000)
+        pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=2)[z], observed=np.arange(5000) % 5)
+    assert kinds(model) == ["MarginalStep"]
 
 
 @pytest.mark.parametrize(

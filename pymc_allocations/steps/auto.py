@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from pymc_allocations.families.conjugacy import collapse as find_families
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.base import LabelStep
+from pymc_allocations.steps.diagnosis import check_model
 from pymc_allocations.steps.gibbs import GibbsStep
 from pymc_allocations.steps.hamming_ball import HammingBallStep
 from pymc_allocations.steps.hooks import Step
@@ -28,6 +29,7 @@ from pymc_allocations.targets.marginal import find_forest
 # Past these, a variable is a count, and a random walk is cheaper than listing its values.
 _MAX_VALUES, _MAX_TABLE = 10_000, 5 * 10**8
 _MAX_BALL_LABELS = 16
+_MANY_ROWS, _REPEATS = 4000, 5
 _MAX_SUMMED_LABELS = 24  # A gradient of the sum costs as much as this many given the labels.
 
 
@@ -72,10 +74,9 @@ def auto_steps(model: pm.Model | None = None, *, collapse: bool = True) -> list[
 
     steps: list[Step] = []
     for related in _related(graph, codings):
-        if collapse and _is_better_summed(graph, point, related):
-            with contextlib.suppress(NotSummableError):
-                steps.append(MarginalStep([coding.rv for coding in related], model=model))
-                continue
+        if collapse and (summing := _marginal_step(graph, point, related)):
+            steps.append(summing)
+            continue
         by_kind: dict[type[LabelStep], list[Variable]] = defaultdict(list)
         for group in grouped(graph, related):
             by_kind[_best_kind(Sites(graph, group))] += [coding.rv for coding in group]
@@ -94,21 +95,36 @@ def _related(graph: ModelGraph, codings: Sequence[Coding]) -> list[list[Coding]]
     return list(parts.values())
 
 
-def _is_better_summed(graph: ModelGraph, point: Point, codings: Sequence[Coding]) -> bool:
-    """Whether to move the parameters with the labels summed out, provided that they can be."""
-    if any(is_pairing(x.rv) or is_partition(x.rv) for x in codings):
-        return False
+def _marginal_step(
+    graph: ModelGraph, point: Point, codings: Sequence[Coding]
+) -> MarginalStep | None:
+    """The step that sums the labels out, if they can be and that is the better way."""
+    rvs = [coding.rv for coding in codings]
+    if any(is_pairing(rv) or is_partition(rv) for rv in rvs):
+        return None
     if len({len(x.values) for x in codings}) > 1:
-        return False
+        return None
     sites = Sites(graph, codings)
-    if sites.count == 1 or not 1 < sites.label_count <= _MAX_SUMMED_LABELS:
-        return False
+    if sites.count <= 1 or not 1 < sites.label_count <= _MAX_SUMMED_LABELS:
+        return None
     parameters = linked_variables(sites)
+    if any(rv.dtype in discrete_types for rv in parameters):
+        return None
+    check_model(sites, point)  # Faults in the data are told by name, before priors are read.
     prior = read_label_prior(sites, parameters, may_write=True)
     if prior and is_open(prior, point):  # Components that fill and empty need moves on clusters.
-        return False
+        return None
     families = find_families(sites, parameters, lambda family, _: family)
-    return bool(set(parameters).difference(*(family.use.parameters for family in families)))
+    # Gibbs sweeps are quicker on a conjugate model, unless most of many rows repeat others.
+    is_conjugate = not set(parameters).difference(*(x.use.parameters for x in families))
+    is_counts = all(rv.dtype in discrete_types for rv in graph.model.observed_RVs)
+    if is_conjugate and not (is_counts and sites.count >= _MANY_ROWS):
+        return None
+    try:
+        step = MarginalStep(rvs, model=graph.model)
+    except NotSummableError:
+        return None
+    return None if is_conjugate and _REPEATS * step.distinct_sites > sites.count else step
 
 
 def _best_kind(sites: Sites) -> type[LabelStep]:

@@ -144,6 +144,12 @@ class MarginalStep(Step):
         self._read = marginal, Exchanges(marginal)
         return self._read
 
+    @property
+    def distinct_sites(self) -> int:
+        """How many sites are summed, with rows of equal data counting once."""
+        state = (self._read or self._read_model())[0].state
+        return len(state.lone.sizes) + len(state.linked.sites)
+
     def explain(self) -> str:
         """Describe the structure found and the moves.
 
