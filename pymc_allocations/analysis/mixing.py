@@ -65,7 +65,7 @@ class Mixing:
             notes.append(
                 f"The chains sit in different partitions of '{fit.name}': {'; '.join(parts)}. "
                 "They disagree on which rows belong together, so their average is not the "
-                "posterior. Sample for longer, or with moves that split and merge components."
+                "posterior. Sample for longer, or with moves that change many labels at once."
             )
         frozen = ~self.moved.reshape(len(chains), -1)[:, 1:].any(1)
         if frozen.any():
