@@ -303,3 +303,14 @@ def test_random_hyperparameters_match_quadrature():
         posterior = pm.sample(1000, tune=50, step=pa.GibbsStep(z), chains=2, random_seed=0, **QUIET)
     density = stats.gamma.pdf(grid, 2) * stats.nbinom.pmf(counts[:, None], grid, 1 / 3).prod(0)
     assert_mean(posterior["posterior"]["shape"].values, grid @ density / density.sum())
+
+
+def test_labels_from_a_python_loop_are_read_as_one_vector():
+    with pm.Model() as model:
+        w = pm.Dirichlet("w", [1, 2])
+        labels = [pm.Categorical(f"z{i}", w) for i in range(12)]
+        means = pm.Normal("mu", shape=2)[pt.stack(labels[::-1])]
+        pm.Normal("y", means, observed=np.arange(12.0))
+        step = pa.GibbsStep(labels, compile_kwargs=INTERPRETED)
+    assert len(step.vars) == len(model.free_RVs)
+    assert "'z0', 'z1', 'z2', ..., 'z11': 12 sites" in step.explain()

@@ -5,6 +5,6 @@ import pytest
 from tests.random_models import check_random_model
 
 
-@pytest.mark.parametrize("seed", [8, 9, 21, 24, 98])
+@pytest.mark.parametrize("seed", [8, 9, 21, 98, 254])
 def test_every_target_changes_as_the_models_density_does(seed):
     assert check_random_model(seed)

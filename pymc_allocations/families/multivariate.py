@@ -33,6 +33,8 @@ def is_observed(block: Block, site: int) -> bool:
 def shift_mean(block: Block, site: int, label: int, sign: float) -> None:
     """Add or remove a site's observation in a component's mean and count."""
     d, cell = dimension(block), block.stats[label, 0]
+    if not is_observed(block, site):
+        return
     cell[d] += sign
     for j in range(d):
         cell[j] = cell[j] + sign * (block.data[0, j, site] - cell[j]) / cell[d] if cell[d] else 0.0

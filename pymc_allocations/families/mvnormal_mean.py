@@ -56,21 +56,18 @@ def _predictive(block: Block, site: int, label: int) -> float:
 
 @kernel
 def _add(block: Block, site: int, label: int) -> None:
-    if is_observed(block, site):
-        shift_mean(block, site, label, 1.0)
+    shift_mean(block, site, label, 1.0)
 
 
 @kernel
 def _remove(block: Block, site: int, label: int) -> None:
-    if is_observed(block, site):
-        shift_mean(block, site, label, -1.0)
+    shift_mean(block, site, label, -1.0)
 
 
 @kernel
 def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     for i in range(len(labels)):
-        if is_observed(block, start + i):
-            shift_mean(block, start + i, labels[i], 1.0)
+        shift_mean(block, start + i, labels[i], 1.0)
 
 
 @kernel

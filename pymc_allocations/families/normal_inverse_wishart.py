@@ -83,6 +83,8 @@ def _predictive(block: Block, site: int, label: int) -> float:
 @helper
 def _shift(block: Block, site: int, label: int, sign: float) -> None:
     d, prior, cell, root = _parts(block, label)
+    if not is_observed(block, site):
+        return
     if cell[d] + sign == 0:
         fill(cell, 0.0)
         return
@@ -109,21 +111,18 @@ def _shift(block: Block, site: int, label: int, sign: float) -> None:
 
 @kernel
 def _add(block: Block, site: int, label: int) -> None:
-    if is_observed(block, site):
-        _shift(block, site, label, 1.0)
+    _shift(block, site, label, 1.0)
 
 
 @kernel
 def _remove(block: Block, site: int, label: int) -> None:
-    if is_observed(block, site):
-        _shift(block, site, label, -1.0)
+    _shift(block, site, label, -1.0)
 
 
 @kernel
 def _tally(block: Block, start: int, labels: Ints, among: Ints) -> None:
     for i in range(len(labels)):
-        if is_observed(block, start + i):
-            _shift(block, start + i, labels[i], 1.0)
+        _shift(block, start + i, labels[i], 1.0)
 
 
 @kernel

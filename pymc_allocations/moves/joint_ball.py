@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_allocations.moves.ball_paths import Paths, draw_balls, draw_path
 from pymc_allocations.moves.move import SAMPLING, Move, Point, Runner
+from pymc_allocations.structure.sites import quoted
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.interface import Target
 from pymc_allocations.targets.layout import Rows
@@ -102,5 +103,5 @@ class JointBall(Move):
         return math.ceil(self.weight * min(2 * size, 20))
 
     def describe(self, conditional: Conditional) -> str:
-        names = ", ".join(f"'{rv.name}'" for rv in self.variables)
+        names = quoted(self.variables)
         return f"Metropolis on {names} with the balls summed out"

@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.steps.chain import Plan
+from pymc_allocations.structure.sites import quoted
 from pymc_allocations.targets.clusters import Clusters
 from pymc_allocations.targets.conditional import Conditional
 from pymc_allocations.targets.general import GeneralTerm
 from pymc_allocations.targets.rows import RowsTerm
-
-
-def names_of(variables: Sequence[Variable]) -> str:
-    return ", ".join(dict.fromkeys(f"'{variable.name}'" for variable in variables))
 
 
 def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str:
@@ -30,7 +27,7 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
         lines.append(f"  {plan.sweeps} sweep{'s' * (plan.sweeps > 1)} a draw, each of: {moves}")
         lines += [f"  Faster: {hint}" for hint in _hints(plan, others)]
     if others:
-        lines.append(f"Left to other steps: {names_of(others)}")
+        lines.append(f"Left to other steps: {quoted(others)}")
     return "\n".join(lines)
 
 
@@ -43,9 +40,9 @@ def _slots(conditional: Conditional) -> Iterator[str]:
             f"{conditional.sites.label_count} that only the labels index, and couple no rows."
         )
     for variances in conditional.variances:
-        yield f"{names_of(variances.written)}: drawn from conjugate conditionals in every sweep"
+        yield f"{quoted(variances.written)}: drawn from conjugate conditionals in every sweep"
     if moved := conditional.fitted + conditional.hyperparameters:
-        yield f"{names_of(moved)}: moved given the occupied clusters alone"
+        yield f"{quoted(moved)}: moved given the occupied clusters alone"
 
 
 def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
@@ -54,7 +51,7 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     for term in conditional.terms:
         if isinstance(term, GeneralTerm):
             yield (
-                f"{names_of(term.origins)} is evaluated whole for every change. Written as a sum "
+                f"{quoted(term.origins)} is evaluated whole for every change. Written as a sum "
                 "of terms that each index a few labels, it would be updated locally."
             )
     local = [x for x in conditional.terms if isinstance(x, RowsTerm) or x.collapsed]
@@ -63,10 +60,10 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
     )
     parameters = [rv for rv in others if sites.graph.inputs[rv] in read and "float" in rv.dtype]
     if parameters and not conditional.may_write:
-        names = names_of(parameters)
+        names = quoted(parameters)
         yield f"collapse=True would integrate out those of {names} that are conjugate."
     elif parameters:
         yield (
-            f"{names_of(parameters)} could not be integrated out. That takes a conjugate prior "
+            f"{quoted(parameters)} could not be integrated out. That takes a conjugate prior "
             "with its default transform, on a variable that nothing else uses."
         )

@@ -1,5 +1,6 @@
 """A PyMC model as plain tensor graphs over its value variables, with today's data built in."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -152,7 +153,10 @@ class ModelGraph:
         return list(rewrite_graph(plain, include=("lower_xtensor",), clone=False))
 
     def _simplified(self, variable: Variable) -> Variable | None:
-        """Settle a maximum that bounds decide, such as the length of a `bincount`."""
+        # Booleans add as "or", but PyTensor's numba backend can count them instead.
+        if scalar_op(variable) == scalar.add and variable.dtype == "bool":
+            return functools.reduce(pt.or_, variable.owner.inputs)
+        # Bounds can decide a maximum, such as the length of a `bincount`.
         if scalar_op(variable) == scalar.maximum and variable.ndim == 0:
             low, high = self.bounds(variable)
             return pt.constant(low, dtype=variable.dtype) if low == high else None

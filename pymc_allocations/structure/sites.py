@@ -1,7 +1,7 @@
 """Discrete variables as one vector of labels 0..K-1, an entry for each site."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import MakeVector
 
 from pymc_allocations.structure.bounds import hull
 from pymc_allocations.structure.graph import ModelGraph, Point
 from pymc_allocations.structure.one_hot import as_indexing
+from pymc_allocations.structure.ops import op_of
 from pymc_allocations.structure.support import is_selection_matrix, support_bounds
 from pymc_allocations.structure.traversal import substitute
 
@@ -138,6 +140,12 @@ def _read_coding(graph: ModelGraph, rv: Variable, support: Sequence[int] | None)
     return Coding(rv, tensor, shape, np.arange(most), np.array(low, int), np.array(count, int))
 
 
+def quoted(variables: Iterable[Variable]) -> str:
+    """Names for a message; of many, only the first and the last."""
+    names = list(dict.fromkeys(f"'{variable.name}'" for variable in variables))
+    return ", ".join(names if len(names) <= 8 else [*names[:3], "...", names[-1]])
+
+
 class Sites:
     """Variables with equally many labels, and the model's graphs in terms of their labels.
 
@@ -151,7 +159,7 @@ class Sites:
 
     def __init__(self, graph: ModelGraph, codings: Sequence[Coding]) -> None:
         self.graph, self.facts, self.codings = graph, graph.facts, codings
-        self.names = ", ".join(f"'{coding.rv.name}'" for coding in codings)
+        self.names = quoted(coding.rv for coding in codings)
         self.label_count = len(codings[0].values)
         ends = np.cumsum([coding.size for coding in codings]).tolist()
         spans = [slice(end - x.size, end) for x, end in zip(codings, ends, strict=True)]
@@ -165,7 +173,20 @@ class Sites:
         replacements = {coding.input: coding.expression(part) for coding, part in pairs}
         tables = (graph.densities, graph.draws, graph.values)
         graphs = [x for table in tables for x in table.values()]
-        rebuilt = iter(substitute(graphs, replacements, lambda x: as_indexing(x, self.facts)))
+        scalars = {
+            replacements[x.input]: span.start
+            for x, span in self.parts
+            if x.is_label and not x.shape
+        }
+
+        def simplified(variable: Variable) -> Variable | None:
+            """A stack of scalar labels, as a Python loop makes, is part of the vector of labels."""
+            stacked = variable.owner.inputs if isinstance(op_of(variable), MakeVector) else []
+            if stacked and all(x in scalars for x in stacked):
+                return self.labels[np.array([scalars[x] for x in stacked])].astype(variable.dtype)
+            return as_indexing(variable, self.facts)
+
+        rebuilt = iter(substitute(graphs, replacements, simplified))
         self.densities, self.draws, self.values = (
             {variable: next(rebuilt) for variable in table} for table in tables
         )

@@ -15,6 +15,7 @@ from pymc_allocations.kernels.compile import kernel
 from pymc_allocations.kernels.numerics import copy_into, fill
 from pymc_allocations.kernels.state import aligned_zeros
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.sites import quoted
 from pymc_allocations.targets import interface
 from pymc_allocations.targets.changes import draw_collapsed, load
 from pymc_allocations.targets.interface import TILE, Target, Term
@@ -132,7 +133,7 @@ class CollapsedTerm(Term):
             point[name] = np.asarray(finish(self.state.drawn.take(index)), dtype)
 
     def describe(self) -> str:
-        names = ", ".join(f"'{rv.name}'" for rv in self.collapsed)
+        names = quoted(self.collapsed)
         return f"{super().describe()}, with {names} integrated out ({self.family.name})"
 
     def omitted(self, point: Point) -> float:

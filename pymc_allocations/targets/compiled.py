@@ -133,7 +133,9 @@ def compile_by_element(inputs: Sequence[Variable], output: Variable) -> Any:
         if is_macro(op_of(variable)) or scalar_op(variable) is None:
             raise Unreadable
         operands = [scalars[x] for x in variable.owner.inputs]
-        return scalar_op(variable).make_node(*operands).outputs[variable.index]
+        result = scalar_op(variable).make_node(*operands).outputs[variable.index]
+        # numba widens what it computes, where short integers should wrap.
+        return result if result.dtype.endswith("64") else scalar.Cast(result.type)(result)
 
     arguments, width = list(scalars.values()), len(inputs)
     graph = _jitted(arguments, scalar.cast(fold(output, scalars, as_scalar), "float64"))

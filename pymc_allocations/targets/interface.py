@@ -24,6 +24,7 @@ from pymc_allocations.kernels.state import (
     aligned_zeros,
 )
 from pymc_allocations.structure.graph import Point
+from pymc_allocations.structure.sites import quoted
 from pymc_allocations.structure.terms import Summand
 
 # The operations. A term implements those that concern it, as kernels that take its state first.
@@ -99,8 +100,7 @@ class Term(ABC):
         return None
 
     def describe(self) -> str:
-        names = ", ".join(dict.fromkeys(f"'{origin.name}'" for origin in self.origins))
-        return f"{names}: {self.kind}"
+        return f"{quoted(self.origins)}: {self.kind}"
 
 
 class Target(State):

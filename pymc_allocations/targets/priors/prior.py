@@ -13,7 +13,7 @@ from pymc_allocations.families.family import InvalidPrior
 from pymc_allocations.families.reading import Reading
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.monomial import Unreadable
-from pymc_allocations.structure.sites import Sites
+from pymc_allocations.structure.sites import Sites, quoted
 from pymc_allocations.targets.interface import Target, Term
 from pymc_allocations.targets.partition import BONUS, KERNELS, OCCUPIED, ROWS, USABLE, Partition
 
@@ -145,7 +145,7 @@ class LabelPrior(Term):
         return self.state.sizes[self.state.order[: self.state.tally[OCCUPIED]]]
 
     def describe(self) -> str:
-        names = ", ".join(f"'{rv.name}'" for rv in self.written)
+        names = quoted(self.written)
         return f"{self.sites.names}: {self.name}" + (f", with {names} taken over" if names else "")
 
 
