@@ -3,9 +3,12 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import special
 
 import pymc_allocations as pa
-from pymc_allocations.targets.changes import log_ratio_of
+from pymc_allocations.kernels.compile import kernel
+from pymc_allocations.targets.changes import log_ratio_of, put_back, take_out
+from pymc_allocations.targets.interface import Target
 from tests.expressions import BINARY, LEAVES, SHAPE, UNARY
 from tests.harness import INTERPRETED, model_logp, random_point
 
@@ -71,6 +74,24 @@ def random_model(seed):
     return model
 
 
+@kernel
+def _weigh_labels(target: Target, site: int) -> None:
+    take_out(target, site)
+    put_back(target, site, target.z[site])
+
+
+def _check_conditional(logp, point, sites, target, site):
+    """Gibbs sweeps weigh all labels of a site at once, by other kernels."""
+    count = np.concatenate([np.broadcast_to(x.count, x.size) for x in sites.codings])[site]
+    labels, proposal, expected = target.z.copy(), dict(point), []
+    for labels[site] in range(count):
+        sites.decode(labels, proposal)
+        expected.append(np.nan_to_num(logp(proposal), nan=-np.inf, neginf=-np.inf))
+    _weigh_labels(target, site)
+    found = special.softmax(target.weights)[:count]
+    np.testing.assert_allclose(found, special.softmax(expected), atol=1e-5)
+
+
 def check_random_model(seed, changes=25):
     """Compare random changes on each target with the model's own log density.
 
@@ -102,4 +123,5 @@ def check_random_model(seed, changes=25):
                 assert found < -1e200, f"{found} for an impossible change of {sites.names}"
             if keep:
                 point, current = proposal, current + expected
+        _check_conditional(logp, point, sites, target, int(rng.integers(sites.count)))
     return kinds

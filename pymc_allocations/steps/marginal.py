@@ -20,7 +20,6 @@ from pymc_allocations.steps.diagnosis import (
     no_feasible_state,
     require_discrete,
 )
-from pymc_allocations.steps.explanation import names_of
 from pymc_allocations.steps.hooks import Step
 from pymc_allocations.steps.marginal_chain import TUNING_DRAWS, MarginalChain, Report
 from pymc_allocations.steps.marginal_watch import Watch
@@ -28,7 +27,7 @@ from pymc_allocations.steps.modes import ModeSearch
 from pymc_allocations.structure.graph import ModelGraph, Point
 from pymc_allocations.structure.groups import parts_of
 from pymc_allocations.structure.monomial import Unreadable
-from pymc_allocations.structure.sites import Sites, Support, read_codings
+from pymc_allocations.structure.sites import Sites, Support, quoted, read_codings
 from pymc_allocations.targets.marginal import Marginal
 
 
@@ -130,7 +129,7 @@ class MarginalStep(Step):
             if not (parameters := linked_variables(sites)):
                 raise Unreadable("it has no continuous variable to move")
             if discrete := [rv for rv in parameters if rv.dtype in discrete_types]:
-                raise Unreadable(f"it also holds the discrete {names_of(discrete)}")
+                raise Unreadable(f"it also holds the discrete {quoted(discrete)}")
             marginal = Marginal(sites, parameters)
             position = marginal.position(point)
             nudge = np.random.default_rng(0).normal(0, 0.3, marginal.size)
@@ -138,7 +137,7 @@ class MarginalStep(Step):
                 raise Unreadable("its log density could not be reproduced")
         except Unreadable as reason:
             raise NotSummableError(
-                f"{names_of(self._labels)} cannot be summed out of the model: {reason}. "
+                f"{quoted(self._labels)} cannot be summed out of the model: {reason}. "
                 "Use pa.auto_steps(), which then chooses another step."
             ) from None
         self._read = marginal, Exchanges(marginal)
@@ -174,12 +173,12 @@ class MarginalStep(Step):
                 f"  summed out: {len(linked.sites):,} linked sites, by the forward algorithm"
             )
         lines.append(
-            f"  {names_of(marginal.parameters)} ({marginal.size:,} numbers): NUTS, and independent "
+            f"  {quoted(marginal.parameters)} ({marginal.size:,} numbers): NUTS, and independent "
             "proposals if warm-up finds a good fit"
         )
         owned = {*self._labels, *marginal.parameters}
         if others := [rv for rv in self._model.free_RVs if rv not in owned]:
-            lines.append(f"Left to other steps: {names_of(others)}")
+            lines.append(f"Left to other steps: {quoted(others)}")
         return "\n".join(lines)
 
     def _start(self, point: Point) -> MarginalChain:

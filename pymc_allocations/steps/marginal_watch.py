@@ -3,8 +3,8 @@
 import numpy as np
 
 from pymc_allocations.moves.no_u_turn import MAX_DEPTH
-from pymc_allocations.steps.explanation import names_of
 from pymc_allocations.steps.marginal_chain import Report
+from pymc_allocations.structure.sites import quoted
 from pymc_allocations.targets.marginal import Marginal
 
 _PATIENCE = 50  # Draws
@@ -15,7 +15,7 @@ class Watch:
 
     def __init__(self, marginal: Marginal) -> None:
         self._marginal, self._labels = marginal, marginal.sites.codings[0].rv.name
-        self._parameters = names_of(marginal.parameters)
+        self._parameters = quoted(marginal.parameters)
         self._earlier = np.full(marginal.size, np.nan)
         self._draws = self._divergences = self._longest = self._refused = 0
         self._told: set[str] = set()
@@ -32,7 +32,7 @@ class Watch:
         same = marginal.state.tape.inputs == self._earlier
         self._earlier[:] = marginal.state.tape.inputs
         pairs = zip(marginal.parameters, marginal.parts, strict=True)
-        return names_of([rv for rv, (_, span, _) in pairs if same[span].any()])
+        return quoted([rv for rv, (_, span, _) in pairs if same[span].any()])
 
     def trouble(self, report: Report) -> str | None:
         """Call it with every draw after tuning."""
