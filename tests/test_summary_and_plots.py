@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import pymc_allocations as pa
-from pymc_allocations.analysis import graph, limits
+from pymc_allocations.analysis import graph, progress
 from tests import user_models
 from tests.harness import INTERPRETED, QUIET
 from tests.results import aligned_draws, joint, mixture, result, switched, without_labels
@@ -122,7 +122,7 @@ def test_draws_from_the_steps_of_pymc():
 def test_compiled_graphs_agree_and_slow_work_shows_progress(fit, monkeypatch, capsys):
     y, truth, arguments = fit
     monkeypatch.setattr(graph, "_COMPILING", 0)
-    monkeypatch.setattr(limits, "_PATIENCE", -1)
+    monkeypatch.setattr(progress, "_PATIENCE", -1)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     found = pa.compute_log_likelihood(*arguments)["log_likelihood"]["y"]

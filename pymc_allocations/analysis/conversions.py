@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_allocations.analysis.limits import check_fits
+from pymc_allocations.memory import check_memory
 
 
 def _integers(labels: Any) -> np.ndarray:
@@ -41,7 +41,7 @@ def labels_to_selection(labels: Any, n_components: int | None = None) -> Any:
     count = needed if n_components is None else n_components
     if count < needed:
         raise ValueError(f"The label {needed - 1} needs more than {count} components.")
-    check_fits(
+    check_memory(
         array.size * count,
         f"A selection matrix of {array.size:,} labels by {count:,} components",
         "Convert fewer draws at a time.",

@@ -9,9 +9,9 @@ from scipy.special import xlogy
 
 from pymc_allocations.analysis.fit import Fit
 from pymc_allocations.analysis.labels import Labels
-from pymc_allocations.analysis.limits import check_fits
 from pymc_allocations.analysis.results import Result
 from pymc_allocations.analysis.search import Partitions
+from pymc_allocations.memory import check_memory
 
 _MAX_DRAWS, _MIN_DRAWS, _MAX_LABELS = 4000, 100, 2 * 10**6
 _RUNS, _FEWEST_RUNS = 16, 3
@@ -74,13 +74,13 @@ def point_partition(
     if thin is None:
         used = fit.spread(int(np.clip(_MAX_LABELS // rows, _MIN_DRAWS, _MAX_DRAWS)))
     what = f"The search over {len(used):,} draws of {rows:,} rows of '{fit.name}'"
-    check_fits(6 * len(used) * rows, what, "Use fewer draws, with a larger thin=.")
+    check_memory(6 * len(used) * rows, what, "Use fewer draws, with a larger thin=.")
     draws = Labels(fit).stacked(used)
     for draw in draws:
         draw[:] = _by_size(draw)
     most = int(draws.max()) + 1
     cap = min(rows, max_clusters or 2 * most + 8)
-    check_fits(12 * len(used) * most * cap, what, "Lower max_clusters=, or raise thin=.")
+    check_memory(12 * len(used) * most * cap, what, "Lower max_clusters=, or raise thin=.")
 
     sizes = np.arange(rows + 2.0)
     f = xlogy(sizes, sizes) / (rows * math.log(2)) if loss == "vi" else (sizes / rows) ** 2

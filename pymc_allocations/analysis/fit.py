@@ -15,8 +15,9 @@ from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.analysis.graph import TraceGraph
-from pymc_allocations.analysis.limits import check_fits, tracked
+from pymc_allocations.analysis.progress import tracked
 from pymc_allocations.analysis.results import Result, groups_of
+from pymc_allocations.memory import check_memory
 from pymc_allocations.structure.sites import Coding, Sites, read_codings
 
 Item = TypeVar("Item")
@@ -146,7 +147,7 @@ class Fit:
         """Raise if so many bytes for each kept draw are too many."""
         size = len(self.kept) * bytes_per_draw
         thin = math.ceil(self.thin * size / 2**29)
-        check_fits(
+        check_memory(
             size, f"{what} in {len(self.kept):,} draws", f"Use fewer draws, as with thin={thin}."
         )
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from pymc_allocations.analysis.labels import Labels
-from pymc_allocations.analysis.limits import check_fits
+from pymc_allocations.memory import check_memory
 
 _MAX_ROUNDS = 100
 _PIVOT_DRAWS = 100  # The pivot is a majority vote, which more draws would hardly change.
@@ -55,7 +55,7 @@ def stephens(labels: Labels, count: int) -> np.ndarray:
     fit = labels.fit
     affordable = np.clip(_MAX_PROBABILITIES // (fit.total * count), _MIN_ROWS, _MAX_ROWS)
     rows = fit.some_rows(affordable)
-    check_fits(
+    check_memory(
         4 * fit.total * count * (len(rows) + count),
         f"Stephens' method on {fit.total:,} draws of {count:,} components",
         "Use pa.relabel with method='ecr'.",

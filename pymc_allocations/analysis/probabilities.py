@@ -10,8 +10,8 @@ import xarray as xr
 from pymc_allocations.analysis.alignment import align_if_needed
 from pymc_allocations.analysis.fit import Fit
 from pymc_allocations.analysis.labels import Labels
-from pymc_allocations.analysis.limits import check_fits
 from pymc_allocations.analysis.results import Result
+from pymc_allocations.memory import check_memory
 
 
 def membership(
@@ -42,7 +42,7 @@ def membership(
     >>> pa.membership(idata, model=model).to_pandas()
     """
     fit = Fit(idata, var_name, model, thin, progressbar)
-    check_fits(
+    check_memory(
         8 * fit.row_count * fit.label_count,
         f"The membership of {fit.row_count:,} rows of '{fit.name}' in {fit.label_count:,} labels",
         "Use pa.point_partition for one label per row.",
@@ -105,7 +105,7 @@ def similarity_of(labels: Labels, rows: Sequence[int] | np.ndarray | None) -> xr
     is_integer = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
     if not (is_integer and -fit.row_count <= chosen.min() and chosen.max() < fit.row_count):
         raise ValueError(f"rows must list positions among the {fit.row_count:,} of '{fit.name}'.")
-    check_fits(
+    check_memory(
         12 * len(chosen) ** 2,
         f"The similarity of {len(chosen):,} rows of '{fit.name}'",
         "Choose some with rows=, or use pa.membership or pa.point_partition, which need no matrix.",

@@ -8,9 +8,9 @@ from pytensor.graph.basic import Variable
 
 from pymc_allocations.analysis.fit import Fit, quoted
 from pymc_allocations.analysis.graph import TraceGraph
-from pymc_allocations.analysis.limits import check_fits
 from pymc_allocations.analysis.uniform import at_one_label
 from pymc_allocations.analysis.urn import Urn
+from pymc_allocations.memory import check_memory
 from pymc_allocations.structure.dependence import Dependences
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.structure.support import is_partition
@@ -80,7 +80,7 @@ class Tables:
     ) -> None:
         graph, sites = terms.graph, terms.sites
         self._sites, self._seen = sites, seen or {}
-        check_fits(
+        check_memory(
             8 * sites.count * sites.label_count,
             f"A table of the {sites.count:,} rows of {sites.names} by {sites.label_count:,} labels",
             "Use fewer rows or fewer labels.",

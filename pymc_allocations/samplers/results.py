@@ -1,9 +1,6 @@
 """Turn points into what `pm.sample` returns: InferenceData on PyMC 5, a DataTree on PyMC 6."""
 
-import contextlib
-import math
 import numbers
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +11,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_datas
 from pymc.util import get_default_varnames
 from pytensor.graph.traversal import graph_inputs
 
+from pymc_allocations.memory import check_memory, half_of_memory
 from pymc_allocations.structure.graph import Point
 
 
@@ -22,18 +20,6 @@ def check_counts(least: int = 1, **counts: object) -> None:
     for name, count in counts.items():
         if not (isinstance(count, numbers.Integral) and int(count) >= least):
             raise ValueError(f"{name} must be {kind}, not {count!r}.")
-
-
-def check_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse to take `size` bytes if that is more than half of the machine's memory."""
-    limit = math.inf
-    with contextlib.suppress(AttributeError, ValueError):  # Not every system tells.
-        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
-    if size > limit:
-        raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB, which is too large for memory "
-            f"(the limit is {limit / 2**30:,.1f} GiB). {remedy}"
-        )
 
 
 class Results:
@@ -83,6 +69,7 @@ class Results:
                 sum(sizes.values()),
                 f"{chains * draws:,} draws",
                 f"Take fewer, or leave '{max(sizes, key=sizes.__getitem__)}' out with var_names.",
+                half_of_memory(),
             )
         self._draws = {
             name: np.empty((chains, draws, *first[name].shape), first[name].dtype) for name in names

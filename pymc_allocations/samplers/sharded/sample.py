@@ -13,7 +13,8 @@ from pymc.util import get_random_generator
 from pytensor.graph.basic import Variable
 from rich.progress import Progress
 
-from pymc_allocations.samplers.results import Results, check_counts, check_memory
+from pymc_allocations.memory import check_memory, half_of_memory
+from pymc_allocations.samplers.results import Results, check_counts
 from pymc_allocations.samplers.sharded.chain import Chain
 from pymc_allocations.samplers.sharded.cluster import Shards, connected, require_dask
 from pymc_allocations.samplers.sharded.mixture import Mixture
@@ -126,7 +127,10 @@ def sample_sharded(
     if (shards := shards or min(max(rows // _LEAST_ROWS, 2), _SHARDS)) > rows:
         raise ValueError(f"'{rv.name}' has {rows:,} rows, which are too few for {shards:,} shards.")
     check_memory(
-        8 * chains * draws * slots, f"The sizes in {chains * draws:,} draws", "Take fewer."
+        8 * chains * draws * slots,
+        f"The sizes in {chains * draws:,} draws",
+        "Take fewer.",
+        half_of_memory(),
     )
     sizes = np.zeros((chains, draws, slots), np.int64)
     traffic, acceptance = np.zeros((chains, draws), np.int64), np.zeros((chains, draws))

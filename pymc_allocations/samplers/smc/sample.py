@@ -11,8 +11,9 @@ import numpy as np
 import pymc as pm
 from pymc.util import get_random_generator
 
+from pymc_allocations.memory import check_memory, half_of_memory
 from pymc_allocations.samplers import workers
-from pymc_allocations.samplers.results import Results, check_counts, check_memory
+from pymc_allocations.samplers.results import Results, check_counts
 from pymc_allocations.samplers.smc.mutation import MOVES, Mutation
 from pymc_allocations.samplers.smc.report import sample_stats, signs_of_collapse
 from pymc_allocations.samplers.smc.split import SplitModel
@@ -142,6 +143,7 @@ def _check_size(split: SplitModel, kept: int, moving: int) -> None:
         8 * (kept * values + working + 8 * sites.count * sites.label_count),
         f"The particles of {sites.names}",
         "Lower draws, particles or chains.",
+        half_of_memory(),
     )
 
 

@@ -1,4 +1,4 @@
-"""Refuse what cannot fit in memory, and show the progress of what takes long."""
+"""Show the progress of what takes long."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -9,17 +9,7 @@ from rich.progress import track
 
 Item = TypeVar("Item")
 
-MAX_BYTES = 2 * 2**30
 _PATIENCE = 2.0  # Seconds of silence before a progress bar appears.
-
-
-def check_fits(size: float, what: str, alternative: str) -> None:
-    """Raise if `size` bytes are too many for one array."""
-    if size > MAX_BYTES:
-        raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB, which is too large for memory "
-            f"(the limit is {MAX_BYTES / 2**30:g} GiB). {alternative}"
-        )
 
 
 def tracked(items: Iterable[Item], total: int, description: str, show: bool) -> Iterator[Item]:
