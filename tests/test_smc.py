@@ -242,6 +242,44 @@ def test_nothing_integrated_out():
     assert_evidence(idata, special.logsumexp(exact.log_density))
 
 
+@pytest.mark.filterwarnings("ignore:.*need more than max_components")
+@pytest.mark.parametrize("is_restaurant", [True, False])
+def test_partition_priors_whose_draws_pass_the_cap(is_restaurant):
+    with pm.Model() as model:
+        if is_restaurant:
+            values = {}
+            z = pa.ChineseRestaurant("z", 0.8, 0.2, max_components=3, shape=4)
+        else:
+            count = pm.DiscreteUniform("K", 1, 4)
+            values = {count: range(1, 5)}
+            z = pa.DirichletCategorical("z", count, 0.7, max_components=3, shape=4)
+        pm.Normal("y", z, 1.5, observed=Y[:4])
+    assert_exact(smc(model), enumerate_posterior(model, values | {z: range(3)}))
+    with pytest.warns(RuntimeWarning, match=r"\d+% of the draws .* need more than max_components"):
+        smc(model, chains=2)
+
+
+def test_overflowing_prior_is_reported_unless_the_data_rule_it_out(recwarn):
+    def build(count):
+        with pm.Model() as model:
+            rate = pm.Gamma("rate", 0.001, 0.001)
+            pm.Poisson("y", rate * (1 + pm.Bernoulli("z", 0.5)), observed=count)
+        return model
+
+    smc(build(5), chains=2, particles=1000)
+    assert not [x for x in recwarn if "round to the edge" in str(x.message)]
+    with pytest.warns(RuntimeWarning, match="prior of 'rate' round to the edge"):
+        smc(build(0), chains=2)
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+def test_partly_missing_vector_is_refused():
+    with pm.Model() as model:
+        pm.MvNormal("y", pm.Bernoulli("z", 0.4, shape=2), np.eye(2), observed=np.array([1, np.nan]))
+    with pytest.raises(ValueError, match="'y_unobserved' has none of its own"):
+        smc(model, compile_kwargs=INTERPRETED)
+
+
 def test_order_constraint_and_angle():
     """The evidence is the integral of the model's density, of which the order keeps half."""
     with pm.Model() as model:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import compile as compile_random
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.compile.mode import Mode
@@ -21,6 +22,12 @@ class Prior:
     """Draws `rvs`, given the data of the observed variables that they depend on."""
 
     def __init__(self, model: pm.Model, rvs: Sequence[Variable]) -> None:
+        for rv in (x for x in rvs if isinstance(x.owner.op, PartialObservedRV)):
+            raise ValueError(
+                f"sample_smc starts from the prior, and '{rv.name}' has none of its own: PyMC "
+                "scores it together with the observed entries. Give the model only those, with "
+                "their marginal distribution."
+            )
         self._names = [model.rvs_to_values[rv].name for rv in rvs]
         data = {rv: model.rvs_to_values[rv].astype(rv.dtype) for rv in model.observed_RVs}
 
@@ -47,10 +54,21 @@ class Prior:
                     ) from None
             raise
 
-    def draws(self, rng: np.random.Generator) -> Iterator[Point]:
-        """Without end. A value that its transform cannot reach, such as out of order, is NaN."""
+    def draws(self, rng: np.random.Generator) -> Iterator[Point | None]:
+        """Without end. A value that its transform cannot reach, such as out of order, is NaN.
+
+        A partition that needs more than its `max_components` gives None.
+        """
         reseed_rngs(self._rngs, int(rng.integers(2**62)))
         while True:
-            with np.errstate(all="ignore"):
-                values = self._draw()
-            yield dict(zip(self._names, map(np.asarray, values), strict=True))
+            try:
+                with np.errstate(all="ignore"):
+                    values = self._draw()
+            except ValueError as error:
+                if "and max_components is" not in str(error):
+                    raise
+                # A call that fails does not advance its generators.
+                reseed_rngs(self._rngs, int(rng.integers(2**62)))
+                yield None
+            else:
+                yield dict(zip(self._names, map(np.asarray, values), strict=True))

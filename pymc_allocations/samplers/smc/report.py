@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from pymc_allocations.samplers.smc.split import SplitModel
 from pymc_allocations.samplers.smc.tempering import Run
 from pymc_allocations.structure.sites import Sites
 
@@ -14,6 +15,8 @@ _FEW_FOUNDERS = 20
 _STUCK = 0.9  # A memory at which the moves have all but failed.
 _MAX_GAP = 0.5  # Between two runs' probabilities of one label.
 _MAX_SPREAD = 1.0  # Of the runs' log evidence.
+_MAX_LOST = 0.01  # The share of the prior that may be out of reach without a word.
+_NEAR_OVERFLOW = 25.0  # On a transformed scale. Log odds overflow from 37.
 
 
 def sample_stats(runs: Sequence[Run], collapsed: bool) -> xr.Dataset:
@@ -44,9 +47,29 @@ def _spread(runs: Sequence[Run]) -> float:
     return np.std([run.log_evidence for run in runs], ddof=1).item() if runs[1:] else math.nan
 
 
+def lost_prior(runs: Sequence[Run], split: SplitModel) -> Iterator[str]:
+    """Warnings about parts of the prior that no particle can reach."""
+    tried = sum(run.census.tried for run in runs)
+    if (capped := sum(run.census.capped for run in runs) / tried) > _MAX_LOST:
+        yield (
+            f"{capped:.0%} of the draws from the prior of {split.sites.names} need more than "
+            "max_components. The posterior and the evidence leave them out; raise it to see "
+            "whether that matters."
+        )
+    overflows = np.sum([run.census.overflows for run in runs], axis=0) > _MAX_LOST * tried
+    # Overflows do no harm if the data keep the posterior away from them.
+    extreme = np.max([np.abs(run.particles.numbers).max(0) for run in runs], axis=0)
+    for name in split.owners(overflows & (extreme > _NEAR_OVERFLOW)):
+        yield (
+            f"Draws from the prior of '{name}' round to the edge of its support, and the data do "
+            "not rule such values out. They are lost, so the evidence is too low and the draws "
+            "are biased. Give it a prior with less weight at the edge."
+        )
+
+
 def signs_of_collapse(runs: Sequence[Run], sites: Sites, particles: int) -> Iterator[str]:
     """Low diversity alone is none, since the posterior may be that concentrated."""
-    if (fewest := min(run.founders for run in runs)) < min(_FEW_FOUNDERS, particles):
+    if (fewest := min(run.census.possible for run in runs)) < min(_FEW_FOUNDERS, particles):
         yield f"only {fewest} draws from the prior were possible"
     for chain, run in enumerate(runs):
         stuck = [x["temperature"] for x in run.stages if x["memory"] > _STUCK]

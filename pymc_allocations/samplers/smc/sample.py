@@ -15,7 +15,7 @@ from pymc_allocations.memory import check_memory, half_of_memory
 from pymc_allocations.samplers import workers
 from pymc_allocations.samplers.results import Results, check_counts
 from pymc_allocations.samplers.smc.mutation import MOVES, Mutation
-from pymc_allocations.samplers.smc.report import sample_stats, signs_of_collapse
+from pymc_allocations.samplers.smc.report import lost_prior, sample_stats, signs_of_collapse
 from pymc_allocations.samplers.smc.split import SplitModel
 from pymc_allocations.samplers.smc.tempering import Run, Tempering
 from pymc_allocations.structure.sites import Support
@@ -87,7 +87,7 @@ def sample_smc(
     Warns
     -----
     RuntimeWarning
-        If the particles have collapsed.
+        If the particles have collapsed, or cannot reach a part of the prior.
 
     Examples
     --------
@@ -121,6 +121,8 @@ def sample_smc(
     for chain, run in enumerate(runs):
         _record(split, run, results, chain)
 
+    for message in lost_prior(runs, split):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     if signs := list(signs_of_collapse(runs, split.sites, particles)):
         warnings.warn(
             f"The particles of {split.sites.names} have collapsed: {'; '.join(signs)}. The draws "

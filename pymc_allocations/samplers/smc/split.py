@@ -101,9 +101,8 @@ class SplitModel:
         densities = {rv: x for rv, x in sites.densities.items() if rv not in gone}
         prior = [x for rv, x in densities.items() if rv in model.free_RVs]
         likelihood = [x for rv, x in densities.items() if rv not in model.free_RVs]
-        for (
-            rv
-        ) in self.moving:  # An angle's density repeats for ever, and its draws are of one turn.
+        # An angle's density repeats for ever, and its draws are of one turn.
+        for rv in self.moving:
             if isinstance(model.rvs_to_transforms[rv], CircularTransform):
                 prior.append(pt.switch(abs(sites.graph.inputs[rv]) <= np.pi, 0.0, -np.inf))
         return [
@@ -120,6 +119,11 @@ class SplitModel:
 
     def numbers_of(self, point: Point) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(point[name].ravel() for name, *_ in self._layout)])
+
+    def owners(self, chosen: np.ndarray) -> list[str]:
+        """The continuous variables that hold any of some chosen numbers."""
+        pairs = zip(self.moving, self._layout, strict=True)
+        return [rv.name for rv, (_, span, *_) in pairs if chosen[span].any()]
 
     def densities(self, labels: np.ndarray, point: Point) -> tuple[float, float]:
         """The log prior and log likelihood, or `NO_DENSITY`. It refreshes the collapsed terms."""

@@ -11,6 +11,7 @@ from scipy import optimize, special
 from pymc_allocations.samplers.smc.mutation import Mutation
 from pymc_allocations.samplers.smc.particles import Particles, diversity, resample
 from pymc_allocations.samplers.smc.split import NO_DENSITY, SplitModel
+from pymc_allocations.structure.graph import Point
 from pymc_allocations.targets.changes import load
 
 MAX_STAGES = 2000
@@ -20,13 +21,29 @@ _LEAST_GAIN, _ENOUGH = 0.02, 0.95
 
 
 @dataclass
+class Census:
+    """How many draws from the prior were made, and what became of them.
+
+    Attributes
+    ----------
+    capped
+        Those that needed more than `max_components`.
+    overflows
+        For each number of a particle, those in which its transform made it infinite.
+    """
+
+    overflows: np.ndarray
+    tried: int = 0
+    possible: int = 0
+    capped: int = 0
+
+
+@dataclass
 class Run:
     """The final particles, and how they came about.
 
     Attributes
     ----------
-    founders
-        The draws from the prior that were possible.
     collapsed
         For each particle, a draw of the variables that are integrated out.
     """
@@ -34,7 +51,7 @@ class Run:
     particles: Particles
     collapsed: dict[str, np.ndarray]
     log_evidence: float
-    founders: int
+    census: Census
     stages: list[dict[str, float]]
 
 
@@ -53,8 +70,9 @@ class Tempering:
 
     def __call__(self, rng: np.random.Generator, report: Callable[[float], None]) -> Run:
         mutation = Mutation(self.model, self.moves, self.sweeps, rng)
-        particles, log_evidence = self._from_prior(rng)
-        founders, temperature, stages = len(particles), 0.0, list[dict[str, float]]()
+        particles, census = self._from_prior(rng)
+        log_evidence = math.log(census.possible / census.tried)
+        temperature, stages = 0.0, list[dict[str, float]]()
         move = self._keep_whole_chains if self.waste_free else self._move_until_diverse
         while temperature < 1:
             if len(stages) == MAX_STAGES:
@@ -81,32 +99,44 @@ class Tempering:
             )
         collapsed = self._draw_collapsed(particles, rng)
         report(1.0)
-        return Run(particles, collapsed, log_evidence, founders, stages)
+        return Run(particles, collapsed, log_evidence, census, stages)
 
     def _empty(self, count: int) -> Particles:
         return Particles.empty(count, self.model.sites.count, self.model.dimension)
 
-    def _from_prior(self, rng: np.random.Generator) -> tuple[Particles, float]:
-        """Possible draws, and the log of their share, which is the first factor of the evidence."""
+    def _from_prior(self, rng: np.random.Generator) -> tuple[Particles, Census]:
+        """Possible draws. Their share is the first factor of the evidence."""
         model, sites, particles = self.model, self.model.sites, self._empty(self.particles)
-        labels, found, tried = np.zeros(sites.count, np.int64), 0, 0
+        labels, census = np.zeros(sites.count, np.int64), Census(np.zeros(model.dimension, int))
+        point: Point = {}
         for draw in itertools.islice(model.prior.draws(rng), _PRIOR_PATIENCE * self.particles):
+            census.tried += 1
+            if draw is None:
+                census.capped += 1
+                continue
             sites.encode(draw, labels)
-            numbers, tried = model.numbers_of(draw), tried + 1
+            numbers = model.numbers_of(draw)
+            census.overflows += np.isinf(numbers)
             point, is_listed = model.point_of(numbers), labels.min() >= 0
             if not (is_listed and labels.max() < sites.label_count and np.isfinite(numbers).all()):
                 continue
             if (densities := model.densities(labels, point)) != NO_DENSITY:
-                particles.put(found, labels, numbers, densities)
-                if (found := found + 1) == self.particles:
+                particles.put(census.possible, labels, numbers, densities)
+                census.possible += 1
+                if census.possible == self.particles:
                     break
-        if not found:
+        if census.capped == census.tried:
             raise ValueError(
-                f"None of {tried:,} draws from the prior is possible: the log density of "
+                f"All {census.tried:,} draws from the prior of {sites.names} need more than "
+                "max_components. Raise it, or give the prior less weight on so many."
+            )
+        if not census.possible:
+            raise ValueError(
+                f"None of {census.tried:,} draws from the prior is possible: the log density of "
                 f"{model.culprits(labels, point)} is -inf or NaN. Check the data and the "
                 f"constraints, bring the prior of {sites.names} closer to them, or raise particles."
             )
-        return particles[:found], math.log(found / tried)
+        return particles[: census.possible], census
 
     def _keep_whole_chains(
         self,
