@@ -248,7 +248,7 @@ def test_partition_priors_whose_draws_pass_the_cap(is_restaurant):
     with pm.Model() as model:
         if is_restaurant:
             values = {}
-            z = pa.ChineseRestaurant("z", 0.8, 0.2, max_components=3, shape=4)
+            z = pa.ChineseRestaurant("z", 0.4, 0.2, max_components=3, shape=4)
         else:
             count = pm.DiscreteUniform("K", 1, 4)
             values = {count: range(1, 5)}
