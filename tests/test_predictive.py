@@ -121,6 +121,59 @@ def test_covariates_of_new_rows_must_be_given():
         pa.predict(idata, -x, model=model)
 
 
+def test_new_rows_keep_what_their_label_does_not_touch():
+    x, slopes = np.arange(1.0, 5), np.array([[[1.0, -2.0]]])
+    with pm.Model(coords={"row": range(4), "column": ["u", "v"]}) as model:
+        z = pm.Categorical("z", [0.4, 0.6], dims="row")
+        line = pm.Normal("slope", shape=2)[z] * pm.Data("x", x)
+        means = pt.stack([pt.ones_like(line), line], 1)
+        pm.Normal("y", means, observed=np.ones((4, 2)), dims=("row", "column"))
+    table = pd.DataFrame({"v": [3.0, 1.0], "u": [0.5, 2.0]})
+    found = pa.predict(result(model, slope=slopes), {"x": [0.0, 2.0], "y": table}, model=model)
+    mixed = stats.norm.pdf([[3], [1]], [[0, 0], [2, -4]]) @ [0.4, 0.6]
+    np.testing.assert_allclose(np.exp(found.log_density), mixed * stats.norm.pdf([0.5, 2], 1), 1e-6)
+
+
+def test_a_covariate_of_zero_leaves_an_entry_in_its_row():
+    data = {"who": np.array([0, 0, 1, 1, 2, 2]), "x": np.array([0.0, 1, 2, 0, 0, 0])}
+    y, slopes = np.linspace(-1, 1, 6), np.array([1.0, -2.0])
+    with pm.Model() as model:
+        who, x = (pm.Data(*item) for item in data.items())
+        z = pm.Categorical("z", [0.4, 0.6], shape=3)
+        pm.Normal("y", pm.Normal("slope", shape=2)[z[who]] * x, observed=y)
+    idata = result(model, slope=slopes[None, None])
+    entries = stats.norm.pdf(y, slopes[:, None] * data["x"])
+    expected = np.log([0.4, 0.6] @ entries.reshape(2, 3, 2).prod(-1))
+    [found] = pa.compute_log_likelihood(idata, model=model)["log_likelihood"].data_vars.values()
+    np.testing.assert_allclose(found[0, 0], expected, 1e-6)
+    found = pa.predict(idata, data | {"y": y}, model=model, rows=3).log_density
+    np.testing.assert_allclose(found, expected, 1e-6)
+
+
+@pytest.mark.parametrize("arange", [np.arange, pt.arange])
+def test_new_rows_pick_from_a_table_of_means(arange):
+    def predict(covariate):
+        with pm.Model() as model:
+            z = pm.Categorical("z", [0.4, 0.6], shape=4)
+            means = covariate(pm.Data("x", np.arange(4.0)))[:, None] * pm.Normal("slope", shape=2)
+            pm.Normal("y", means[arange(4), z], observed=np.ones(4))
+        idata = result(model, slope=np.array([[[1.0, -2.0]]]))
+        return np.exp(pa.predict(idata, {"x": [2.0], "y": [1.0]}, model=model).log_density)
+
+    assert predict(lambda x: x) == pytest.approx(stats.norm.pdf(1, [2, -4]) @ [0.4, 0.6])
+    with pytest.raises(ValueError, match="a statistic of 'x' over all rows"):
+        predict(lambda x: x - x.mean())
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+def test_imputed_entries_of_a_vector_are_not_scored_as_data():
+    with pm.Model() as model:
+        means = pm.Bernoulli("z", 0.4, shape=2)[:, None] * np.ones(2)
+        pm.MvNormal("y", means, np.eye(2), observed=np.array([[1, np.nan], [0, 2]]))
+    with pytest.raises(ValueError, match="'y_observed' includes its imputed entries"):
+        pa.compute_log_likelihood(result(model, y_unobserved=np.ones((1, 1, 1))), model=model)
+
+
 def test_rows_whose_label_is_known_keep_their_own_likelihood():
     y, known = np.array([0.5, -1.0, 2.0]), np.array([1])
     with pm.Model() as model:

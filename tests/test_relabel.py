@@ -32,6 +32,13 @@ def test_known_permutations_are_undone(method, keep):
     assert idata["posterior"].identical(before["posterior"])
 
 
+def test_variables_added_to_the_posterior_are_reported():
+    y, truth = aligned_draws()
+    model, draws = mixture(y), switched(truth)
+    with pytest.warns(UserWarning, match="does not define 'twice'"):
+        pa.relabel(result(model, twice=2 * draws["mu"], **draws), model=model)
+
+
 def test_a_round_trip_through_netcdf(tmp_path):
     y, truth = aligned_draws()
     model = mixture(y)

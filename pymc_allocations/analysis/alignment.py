@@ -1,5 +1,6 @@
 """The draws of a fit with label switching undone."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 
 from pymc_allocations.analysis.carriers import Arrays, Axis, Carrier, moved, moved_point
+from pymc_allocations.analysis.fit import quoted
 from pymc_allocations.analysis.labels import Labels
 from pymc_allocations.analysis.permutations import METHODS
 from pymc_allocations.analysis.symmetry import NotExchangeable, find_symmetry
@@ -50,6 +52,13 @@ class Alignment:
         fit, names = self.labels.fit, set(names)
         if (self.order == np.arange(fit.label_count)).all():
             return {name: fit.values(name) for name in names}
+        if foreign := sorted(names - set(fit.model.named_vars)):
+            warnings.warn(
+                f"The model does not define {quoted(foreign)}, whose draws keep the labels as they "
+                "were sampled. Compute such variables from the result of pa.relabel.",
+                UserWarning,
+                stacklevel=3,
+            )
         partners = {name for x in self.carriers if names & set(x.names) for name in x.names}
         arrays = moved(self.carriers, {x: fit.values(x) for x in names | partners}, self.order)
         return arrays | self._deterministics(names)

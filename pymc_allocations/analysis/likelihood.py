@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from pytensor.scalar import basic as scalar
 from pytensor.tensor.basic import Alloc
@@ -38,13 +39,12 @@ def _owners(fit: Fit, terms: RowTerms, rv: Variable, density: Variable) -> np.nd
     shape = fit.graph.facts.dimensions(density)
     if not fit.sites.touches(density):
         return np.full(shape, -1)
-    dependence = terms.dependences(density)
-    if dependence.widest > 1:
+    if terms.dependences(density).widest > 1:
         raise ValueError(
             f"The likelihood couples the rows of '{fit.name}': the density of '{rv.name}' adds "
             f"them up, instead of giving one value for each. {_NO_ROW}"
         )
-    return np.broadcast_to(dependence.owners(), shape)
+    return terms.owners(density)
 
 
 def compute_log_likelihood(
@@ -89,6 +89,11 @@ def compute_log_likelihood(
             "of the prior: write the likelihood with observed=, if need be as a pm.CustomDist."
         )
     observed = list(dict.fromkeys(fit.model.observed_RVs))
+    for rv in (x for x in observed if isinstance(op_of(x), PartialObservedRV)):
+        raise ValueError(
+            f"The density of '{rv.name}' includes its imputed entries, so it is not that of the "
+            "data. Give the model only the observed entries, with their marginal distribution."
+        )
     densities = {rv.name: _unchecked(fit, fit.sites.densities[rv]) for rv in observed}
     owners = {rv.name: _owners(fit, terms, rv, densities[rv.name]) for rv in observed}
     labelled = [name for name, x in owners.items() if (x >= 0).any()]

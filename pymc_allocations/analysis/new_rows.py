@@ -7,24 +7,26 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from pymc_allocations.analysis.fit import Fit, quoted
 from pymc_allocations.analysis.graph import TraceGraph
 from pymc_allocations.analysis.rows import RowTerms
 from pymc_allocations.structure.indexing import compact
-from pymc_allocations.structure.ops import bare, op_of
+from pymc_allocations.structure.ops import INDEXING, bare, op_of
 from pymc_allocations.structure.sites import Sites, read_codings
 from pymc_allocations.structure.support import is_partition
-from pymc_allocations.structure.traversal import substitute
+from pymc_allocations.structure.traversal import fold, parents, substitute
 
 
 def outcomes(fit: Fit, terms: RowTerms) -> list[Variable]:
@@ -69,11 +71,16 @@ class NewRows:
         self._old = {rv.name: np.asarray(facts.value(fit.graph.values[rv])) for rv in observed}
         rvs = observed if is_partition(fit.coding.rv) else [fit.coding.rv, *observed]
         self._parameters = {rv: self._parameters_of(rv) for rv in rvs}
-        self._leaves = list(graph_inputs([x for xs in self._parameters.values() for x in xs]))
+        graphs = [x for xs in self._parameters.values() for x in xs]
+        self._positions = self._row_positions(graphs)
+        self._leaves = [
+            x for x in graph_inputs(graphs, self._positions) if x not in self._positions
+        ]
         self._new = self._checked(data)
         self._lengths = self._new_lengths(count)
         self.count = self._lengths[fit.row_count]
         self._check_nothing_is_stale()
+        self._check_rows_stay_apart(graphs)
         self.seen: dict[Variable, np.ndarray] = {}
         try:
             with pm.Model(model=None) as model:
@@ -105,6 +112,36 @@ class NewRows:
 
         return substitute(parameters, {}, unsized)
 
+    def _row_positions(self, graphs: list[Variable]) -> list[Variable]:
+        """Each `arange(n)` that only serves to index, as in `means[arange(n), z]`."""
+        facts, rows = self._fit.graph.facts, self._fit.row_count
+        indexes, others = set[Variable](), set(graphs)
+        for variable in ancestors(graphs):
+            operands = parents(variable)
+            first_index = 1 if isinstance(op_of(variable), INDEXING) else len(operands)
+            others.update(operands[:first_index])
+            # Into anything but an array by row, it would be a covariate.
+            is_by_row = operands and (facts.shape(operands[0]) or ())[:1] == (rows,)
+            (indexes if is_by_row else others).update(operands[first_index:])
+        return [
+            x
+            for x in indexes - others
+            if rows != self._fit.label_count
+            and isinstance(x.type, pt.TensorType)
+            and facts.fixed(x)
+            and not any(map(self._is_data, graph_inputs([x])))
+            and np.array_equal(facts.value(x), np.arange(rows))
+        ]
+
+    def _in_fitted_order(self, name: str, value: Any) -> Any:
+        """A table's columns are matched by name, if the model has the same names."""
+        dims = self._fit.model.named_vars_to_dims.get(name, ())
+        if not (isinstance(value, pd.DataFrame) and len(dims) == 2):
+            return value
+        columns = list(self._fit.model.coords.get(dims[1]) or ())
+        is_same = value.columns.is_unique and set(columns) == set(value.columns)
+        return value[columns] if is_same else value
+
     def _checked(self, data: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The new arrays by name; that of an observed variable also under its container's name."""
         model, aliases = self._fit.model, {}
@@ -120,7 +157,9 @@ class NewRows:
                 raise ValueError(
                     f"'{name}' is not among the data of a row, which are {quoted(self._old)}."
                 )
-            new[name] = np.ma.filled(np.ma.asarray(value).astype(float), np.nan)
+            new[name] = np.ma.filled(
+                np.ma.asarray(self._in_fitted_order(name, value)).astype(float), np.nan
+            )
             if new[name].ndim != self._old[name].ndim or not new[name].size:
                 raise ValueError(
                     f"The new '{name}' has shape {new[name].shape}, which does not go with the "
@@ -175,8 +214,36 @@ class NewRows:
                 cause = f"the variable '{leaf.name}' has values only for the fitted rows."
             raise ValueError(f"New rows of '{fit.name}' cannot be predicted: {cause}")
 
+    def _check_rows_stay_apart(self, graphs: list[Variable]) -> None:
+        """A statistic such as `x.mean()` would be taken over the new rows instead."""
+        facts, known = self._fit.graph.facts, dict[Variable, set[str]]()
+
+        def is_by_row(variable: Variable) -> bool:
+            return bool(set(facts.shape(variable) or ()) & set(self._lengths) - {1})
+
+        def sources(variable: Variable) -> set[str]:
+            if self._is_data(variable):
+                return {variable.name} & self._new.keys()
+            if isinstance(op_of(variable), Shape | Shape_i):
+                return set()
+            names = set[str]().union(*(known[x] for x in parents(variable)))
+            reduces = isinstance(op_of(variable), CAReduce) and variable.dtype != "bool"
+            if names and reduces and is_by_row(parents(variable)[0]) and not is_by_row(variable):
+                raise ValueError(
+                    f"New rows of '{self._fit.name}' cannot be predicted: the model takes a "
+                    f"statistic of {quoted(sorted(names))} over all rows, such as its mean. "
+                    "Compute that outside the model, so that it stays that of the fitted rows."
+                )
+            return names
+
+        for graph in graphs:
+            fold(graph, known, sources)
+
     def _build(self, model: pm.Model) -> Variable:
-        fit, replacements = self._fit, {}
+        fit = self._fit
+        replacements = {
+            x: pt.constant(np.arange(self.count), dtype=x.dtype) for x in self._positions
+        }
         for leaf in self._leaves:
             if self._is_data(leaf) and leaf.name in self._new:
                 if np.isnan(self._new[leaf.name]).any():

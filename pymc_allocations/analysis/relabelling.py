@@ -3,7 +3,7 @@
 import pymc as pm
 
 from pymc_allocations.analysis.alignment import RELABELLED, align
-from pymc_allocations.analysis.fit import Fit
+from pymc_allocations.analysis.fit import SAMPLE_DIMS, Fit
 from pymc_allocations.analysis.labels import Labels
 from pymc_allocations.analysis.results import Result, result_like
 
@@ -51,7 +51,7 @@ def relabel(
     alignment = align(Labels(fit), method)
     transformed = {x.name for x in fit.model.value_vars} - set(fit.model.named_vars)
     posterior = fit.posterior.drop_vars(transformed, errors="ignore")
-    names = [name for name in fit.model.named_vars if name in posterior.data_vars]
+    names = [str(name) for name, x in posterior.data_vars.items() if x.dims[:2] == SAMPLE_DIMS]
     arrays = alignment.arrays(names)
     posterior = posterior.assign(
         {

@@ -1,17 +1,20 @@
 """Each row's prior and likelihood under each label, where rows are independent given the rest."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.scalar import basic as scalar
 
 from pymc_allocations.analysis.fit import Fit, quoted
 from pymc_allocations.analysis.graph import TraceGraph
 from pymc_allocations.analysis.uniform import at_one_label
 from pymc_allocations.analysis.urn import Urn
 from pymc_allocations.memory import check_memory
-from pymc_allocations.structure.dependence import Dependences
+from pymc_allocations.structure.dependence import Dependence, Dependences, union
+from pymc_allocations.structure.ops import scalar_op
 from pymc_allocations.structure.sites import Sites
 from pymc_allocations.structure.support import is_partition
 from pymc_allocations.structure.terms import Summand, split_densities
@@ -41,6 +44,24 @@ def pick(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return labels
 
 
+class _AsWritten(Dependences):
+    """Here `slope[z] * x` depends on a row's label even where x is 0."""
+
+    def _elementwise(self, variable: Variable, touched: list[Variable]) -> Dependence:
+        if isinstance(scalar_op(variable), scalar.Mul):
+            return functools.reduce(union, map(self, touched))
+        return super()._elementwise(variable, touched)
+
+
+def _whole_rows(owners: np.ndarray, count: int) -> np.ndarray:
+    """If an axis runs over the rows, also the elements that no label touches get their row."""
+    for axis in np.flatnonzero(np.equal(owners.shape, count)):
+        positions = np.arange(count).reshape(-1, *[1] * (owners.ndim - 1 - axis))
+        if ((owners < 0) | (owners == positions)).all():
+            return np.broadcast_to(positions, owners.shape)
+    return owners
+
+
 class RowTerms:
     """The summands that touch the labels: the observed variables' are the likelihood, and all
     others the prior, except for that of a partition, which is an `Urn`.
@@ -61,6 +82,14 @@ class RowTerms:
         self.prior = [x for x in summands if x.origin not in observed]
         self.coupling = [x.origin for x in summands if x.dependence.widest > 1]
 
+    def owners(self, tensor: Variable) -> np.ndarray:
+        """The row of each element of a tensor that does not couple rows, or -1."""
+        owners = self.dependences(tensor).owners()
+        if (owners < 0).any():
+            written = _AsWritten(self.sites)(tensor)
+            owners = np.where(written.widths == 1, written.owners(), owners)
+        return np.broadcast_to(owners, self.sites.facts.dimensions(tensor))
+
     def check_independent(self, consequence: str) -> None:
         if self.coupling:
             in_likelihood = [x for x in self.coupling if x in self.graph.model.observed_RVs]
@@ -79,7 +108,7 @@ class Tables:
         self, terms: RowTerms, draws: int, seen: Mapping[Variable, np.ndarray] | None = None
     ) -> None:
         graph, sites = terms.graph, terms.sites
-        self._sites, self._seen = sites, seen or {}
+        self._terms, self._sites, self._seen = terms, sites, seen or {}
         check_memory(
             8 * sites.count * sites.label_count,
             f"A table of the {sites.count:,} rows of {sites.names} by {sites.label_count:,} labels",
@@ -96,9 +125,9 @@ class Tables:
         parts = []
         for summand in summands:
             shape = self._sites.facts.dimensions(summand.tensor)
-            owners = np.broadcast_to(summand.dependence.owners(), shape)
+            owners = self._terms.owners(summand.tensor)
             if summand.origin in self._seen and self._seen[summand.origin].shape == shape:
-                owners = np.where(self._seen[summand.origin], owners, -1)
+                owners = np.where(self._seen[summand.origin], _whole_rows(owners, count), -1)
             if shape[:1] == (count,) and (np.arange(count) == owners.T).all():
                 parts.append(summand.tensor.sum(tuple(range(1, len(shape)))))
             elif (owned := np.flatnonzero(owners >= 0)).size:
