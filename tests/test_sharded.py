@@ -30,7 +30,9 @@ from tests.partitions import (
 )
 
 IN_PLACE = SimpleNamespace(
-    submit=lambda function, *arguments, pure: function(*arguments), gather=list, nthreads=dict
+    map=lambda function, *arguments, pure: list(map(function, *arguments)),
+    gather=list,
+    nthreads=dict,
 )
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import pymc_allocations as pa
-from pymc_allocations.samplers.sharded import chain
+from pymc_allocations.samplers.sharded import chain, local
 from tests.partitions import clustering, robust
 from tests.test_sharded import IN_PLACE, blobs
 
@@ -32,10 +32,10 @@ def during_sweep(monkeypatch, number, action):
     """Call `action` just before that sweep of the next run."""
     advance, sweeps = chain.Chain.advance, iter(range(10**6))
 
-    def hooked(*arguments):
+    def hooked(*arguments, **options):
         if next(sweeps) == number:
             action()
-        advance(*arguments)
+        advance(*arguments, **options)
 
     monkeypatch.setattr(chain.Chain, "advance", hooked)
 
@@ -123,7 +123,7 @@ def test_the_default_cluster_keeps_to_loopback_and_is_shut_down(model, error, mo
 
 def test_an_error_on_a_worker_reaches_the_user(model, monkeypatch):
     before = listening()
-    monkeypatch.setattr(chain, "visit", lambda *_: 1 / 0)
+    monkeypatch.setattr(local.Local, "sweep", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(model, cores=1)
     assert listening() == before

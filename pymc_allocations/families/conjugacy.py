@@ -76,6 +76,11 @@ def _family(reading: Reading, kind: type[Family], uses: list[Use]) -> Family:
     return family
 
 
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Without a copy where there is one part, which may have many millions of entries."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def _pooled(uses: list[Use], cell_count: int) -> Use:
     """All uses of some parameters as one, in which every cell belongs to exactly one column."""
     cells = np.concatenate([use.cells for use in uses])
@@ -85,7 +90,7 @@ def _pooled(uses: list[Use], cell_count: int) -> Use:
     require(len(np.unique(cells)) == cells.size)
     require(all(key == keys[kept[column]] for key, column in zip(keys, merged, strict=True)))
     starts = np.cumsum([0, *(len(use.cells) for use in uses)])
-    column = merged[np.concatenate([use.column + n for use, n in zip(uses, starts, strict=False)])]
+    column = _joined([merged[n:][use.column] for use, n in zip(uses, starts, strict=False)])
 
     # Cells that nothing uses follow their prior, in columns without data.
     unused, labels = np.setdiff1d(np.arange(cell_count), cells), cells.shape[1]
@@ -93,9 +98,9 @@ def _pooled(uses: list[Use], cell_count: int) -> Use:
     kept = np.append(kept, np.zeros(len(spare), int))
     return Use(
         uses[0].parameters,
-        np.concatenate([use.site for use in uses]),
+        _joined([use.site for use in uses]),
         column,
-        [np.concatenate(parts) for parts in zip(*(use.data for use in uses), strict=True)],
+        [_joined(parts) for parts in zip(*(use.data for use in uses), strict=True)],
         np.concatenate([cells, spare]),
         [pt.concatenate(parts)[kept] for parts in zip(*(use.given for use in uses), strict=True)],
     )

@@ -193,6 +193,13 @@ class _Normal(Family):
     def features(self) -> Sequence[np.ndarray]:
         use, (values, weights) = self.use, self.use.data
         count, weight = use.total(1.0, self.site_count), use.total(weights, self.site_count)
+        if use.is_table(self.site_count):
+            return (
+                count,
+                weight,
+                use.total(values, self.site_count),
+                np.broadcast_to(0.0, count.shape),
+            )
         mean = use.total(weights / weight[use.column, use.site] * values, self.site_count)
         squares = weights * (values - mean[use.column, use.site]) ** 2
         return count, weight, mean, use.total(squares, self.site_count)

@@ -58,8 +58,20 @@ class Use:
     given: Sequence[Variable] = ()
     keys: Sequence[object] = ()
 
+    def is_table(self, site_count: int) -> bool:
+        """Whether the observations are a full table of sites by columns, as they mostly are."""
+        shape = site_count, len(self.cells)
+        return bool(
+            len(self.site) == shape[0] * shape[1]
+            and (self.column.reshape(shape) == np.arange(shape[1])).all()
+            and (self.site.reshape(shape) == np.arange(site_count)[:, None]).all()
+        )
+
     def total(self, values: np.ndarray | float, site_count: int) -> np.ndarray:
         """Sum one number per observation into an array of columns by sites."""
+        if self.is_table(site_count):
+            values = np.broadcast_to(np.asarray(values, float), self.site.shape)
+            return values.reshape(site_count, -1).T
         slots, shape = self.column * site_count + self.site, (len(self.cells), site_count)
         values = np.broadcast_to(values, slots.shape)
         return np.bincount(slots, values, shape[0] * shape[1]).reshape(shape)

@@ -31,10 +31,11 @@ _FIRST_FITS = 3
 
 
 class Chain:
-    """Rows go by their position in `Shards.order`.
+    """Starts from SIGN's partition. Without `refine`, only SIGN's own chain changes that.
 
-    It knows the labels of a few rows: those offered a cluster of their own, and for each cluster a
-    uniform choice among its other rows, which stands for them all.
+    Rows go by their position in `Shards.order`. The chain knows the labels of a few: those offered
+    a cluster of their own, and for each cluster a uniform choice among its other rows, which
+    stands for them all.
 
     Attributes
     ----------
@@ -44,7 +45,10 @@ class Chain:
         Of the last update of the parameters that are not integrated out.
     """
 
-    def __init__(self, mixture: Mixture, shards: Shards, rng: np.random.Generator) -> None:
+    def __init__(
+        self, mixture: Mixture, shards: Shards, sign: Sign, refine: bool, rng: np.random.Generator
+    ) -> None:
+        self._sign = None if refine else sign
         self._mixture, self._shards, self._rng = mixture, shards, rng
         self._program, self._prior = mixture.program, mixture.prior
         self.point, self.acceptance, self._sweeps = dict(mixture.start), np.nan, 0
@@ -56,10 +60,12 @@ class Chain:
 
         densities, inputs = self._program.densities, mixture.sites.graph.inputs
         self._parameters = Parameters(densities) if densities else None
+        self._needs_rows = bool(densities and densities.needs_rows)
         self._concentrations = Slicer([inputs[rv].name for rv in mixture.concentrations])
         self._hyperparameters = Slicer([inputs[rv].name for rv in mixture.hyperparameters])
+        self._enter(sign, _FIRST_FITS)
 
-    def enter(self, sign: Sign, tuning: bool) -> None:
+    def _enter(self, sign: Sign, fits: int) -> None:
         """Take up the partition of SIGN's chain, with the parameters that its items came with."""
         self._labels = sign.labels()
         self._visit(self._labels, np.full(len(self._local.sizes), -1), fetch=False)
@@ -71,12 +77,12 @@ class Chain:
                 self.point |= max(items.values(), key=lambda x: x.size).point
             densities.unpack(rows, self.point)
         self._finish()  # The start's number of components may be too few.
-        for _ in range(_FIRST_FITS if tuning else 1):
+        for _ in range(fits):
             self._update(TUNING, refit=True)
 
-    def advance(self, tuning: bool, fetch: bool, sign: Sign | None = None) -> None:
-        """Make one exact sweep or, with `sign`, one of its chain. `fetch` is for `labels`."""
-        self._sweeps += 1
+    def advance(self, tuning: bool, fetch: bool) -> None:
+        """Make one sweep. A `draw` with labels needs `fetch`."""
+        self._sweeps, sign = self._sweeps + 1, self._sign
         while True:
             if sign is None:
                 self._sweep(fetch)
@@ -84,7 +90,7 @@ class Chain:
                 before = sign.chain.labels.copy()
                 sign.chain.sweep()
                 if not np.array_equal(before, sign.chain.labels):
-                    self.enter(sign, tuning=False)
+                    self._enter(sign, 1)
             self._update(TUNING if tuning else SAMPLING, tuning and self._sweeps.bit_count() == 1)
             if sign is None:
                 self._open_and_close()
@@ -95,6 +101,11 @@ class Chain:
 
     def draw(self, with_labels: bool) -> tuple[Point, np.ndarray]:
         """The state as a point of the model, and the size of each label."""
+        if not self._is_possible:
+            raise ValueError(
+                f"Some rows have density zero under every cluster of '{self._mixture.name}'. Check "
+                "the data, or give the parameters an initval at which all rows are possible."
+            )
         point, slot_of = dict(self.point), self._slot_of
         self._mixture.slots.permute(point, slot_of)
         if with_labels:
@@ -106,11 +117,10 @@ class Chain:
 
     def _sweep(self, fetch: bool) -> None:
         # The least of exponentials with these rates falls on a uniform row of each cluster.
-        slots = self._local.z[: len(self._known)]
-        order = np.argsort(-self._rng.exponential(1 / self._stands_for))
-        last = np.full(len(self._local.sizes), -1)
-        np.maximum.at(last, slots[order], np.arange(len(order)))
-        anchors = np.where(last >= 0, self._known[order[last]], -1)
+        order = np.argsort(self._rng.exponential(1 / self._stands_for))
+        slots, first = np.unique(self._local.z[order], return_index=True)
+        anchors = np.full(len(self._local.sizes), -1)
+        anchors[slots] = self._known[order[first]]
         self._prior.state.anchors[:, 0] = anchors
         self._visit([self._local.components(self.point)] * self._shards.count, anchors, fetch)
 
@@ -125,10 +135,10 @@ class Chain:
             (Orders(source, anchors - start, own - start, seed),)
             for source, start, own, seed in zip(sources, starts, by_shard, seeds, strict=True)
         ]
-        reports, labels = shards.label(visit, orders, fetch, keep=self._parameters is not None)
+        reports, labels = shards.label(visit, orders, fetch, keep=self._needs_rows)
         self._labels = labels if fetch else self._labels
         self._changed = self._changed_to = np.zeros(0, int)
-        self.is_possible = all(x.is_possible for x in reports)
+        self._is_possible = all(x.is_possible for x in reports)
 
         sizes, local = np.array([x.sizes for x in reports]), self._local
         self._prior.state.saved[:] = total = sizes.sum(0)
@@ -173,6 +183,8 @@ class Chain:
         self._begin()
 
     def _likelihood(self, point: Point) -> Likelihood:
+        if self._program.densities and not self._needs_rows:
+            return self._program.densities.from_statistics(point, self._stats)
         by_slot, gradients = zip(*self._shards.given_labels(likelihood, point), strict=True)
         return np.sum(by_slot, 0), [np.sum(x, 0) for x in zip(*gradients, strict=True)]
 

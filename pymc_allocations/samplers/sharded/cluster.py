@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from pymc_allocations.samplers.sharded.program import Program, Rows
+from pymc_allocations.samplers.sharded.visit import Shard
 
 Task = Callable[..., Any]
 
@@ -69,34 +69,35 @@ class _Holding:
     """The shards of one task."""
 
     def __init__(self, pickled: bytes) -> None:
-        self.program, shards = pickle.loads(pickled)
-        self.shards = [self.program.expand(rows) for rows in shards]
+        program, shards = pickle.loads(pickled)
+        self.shards = [Shard(program, program.expand(rows)) for rows in shards]
 
     def __sizeof__(self) -> int:
         # Dask then moves tasks to the rows, and not rows to the tasks.
-        return sum(rows.nbytes for rows in self.shards)
+        return sum(shard.rows.nbytes for shard in self.shards)
 
 
-def _on_shards(function: Task, holding: _Holding, pickled: bytes) -> list[tuple[Any, Any]]:
-    jobs = zip(holding.shards, pickle.loads(pickled), strict=True)
-    return [function(holding.program, rows, *arguments) for rows, arguments in jobs]
+def _label(holding: _Holding, pickled: bytes) -> list[tuple[Any, Any]]:
+    function, arguments = pickle.loads(pickled)
+    return [function(shard, *own) for shard, own in zip(holding.shards, arguments, strict=True)]
 
 
-def _packed(pairs: list[tuple[Any, Any]], with_labels: bool) -> bytes:
+def _pack(pairs: list[tuple[Any, Any]], with_labels: bool) -> bytes:
     return pickle.dumps([(result, labels if with_labels else None) for result, labels in pairs])
 
 
-def _packed_on_shards(function: Task, holding: _Holding, pickled: bytes, labels: bool) -> bytes:
-    return _packed(_on_shards(function, holding, pickled), labels)
+def _label_and_pack(holding: _Holding, pickled: bytes, with_labels: bool) -> bytes:
+    return _pack(_label(holding, pickled), with_labels)
 
 
-def _on_labels(function: Task, holding: _Holding, pairs: list[Any], pickled: bytes) -> bytes:
-    jobs, argument = zip(holding.shards, pairs, strict=True), pickle.loads(pickled)
-    return pickle.dumps([function(holding.program, rows, x[1], argument) for rows, x in jobs])
+def _given_labels(holding: _Holding, pairs: list[tuple[Any, Any]], pickled: bytes) -> bytes:
+    (function, argument), jobs = pickle.loads(pickled), zip(holding.shards, pairs, strict=True)
+    return pickle.dumps([function(shard, labels, argument) for shard, (_, labels) in jobs])
 
 
-def _off_shards(function: Task, pickled: bytes) -> bytes:
-    return pickle.dumps([function(*pickle.loads(pickled))])
+def _call(pickled: bytes) -> bytes:
+    function, arguments = pickle.loads(pickled)
+    return pickle.dumps([function(*arguments)])
 
 
 class Shards:
@@ -122,54 +123,51 @@ class Shards:
         self._groups = [x.tolist() for x in np.array_split(np.arange(count), min(threads, count))]
         self._holdings: list[Any] = []
         self._kept: list[Any] = []
+        self._last: list[Any] = []
         shards = np.split(self.order, self.bounds[1:-1])
         for group in self._groups:
-            pickled = cloudpickle.dumps((program, [rows.take(shards[x]) for x in group]))
-            self._holdings.append(self._submit(_Holding, pickled))
+            pickled = pickle.dumps((program, [rows.take(shards[x]) for x in group]))
+            self._holdings += self._map(_Holding, [pickled])
 
     def close(self) -> None:
         """Free the workers' memory, even while a traceback keeps this object alive."""
-        self._holdings.clear()
-        self._kept.clear()
+        for futures in (self._last, self._kept, self._holdings):
+            futures.clear()
 
-    def _submit(self, function: Task, *arguments: Any) -> Any:
-        self.traffic += sum(len(x) for x in arguments if isinstance(x, bytes))
+    def _map(self, function: Task, *arguments: list[Any]) -> list[Any]:
+        self.traffic += sum(len(x) for own in arguments for x in own if isinstance(x, bytes))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(function, *arguments, pure=False)
+            return self._client.map(function, *arguments, pure=False)
 
     def _gather(self, futures: list[Any]) -> list[Any]:
-        try:
-            results = self._client.gather(futures)
-        finally:
-            futures.clear()
+        # The client batches its messages, so releasing futures sooner would delay the next tasks.
+        self._last = futures
+        results = self._client.gather(futures)
         self.traffic += sum(map(len, results))
         return [result for pickled in results for result in pickle.loads(pickled)]
 
     def label(
         self, function: Task, arguments: Sequence[tuple[Any, ...]], fetch: bool, keep: bool = False
     ) -> tuple[list[Any], list[Any]]:
-        """Call `function(program, rows, *arguments[shard])`, which returns a result and labels.
+        """Call `function(shard, *arguments[s])`, which returns a result and labels.
 
         The labels come back only with `fetch`. With `keep`, they wait for `given_labels`.
         """
-        futures, self._kept = [], []
-        for holding, group in zip(self._holdings, self._groups, strict=True):
-            job = function, holding, pickle.dumps([arguments[x] for x in group])
-            if keep:
-                self._kept.append(self._submit(_on_shards, *job))
-                futures.append(self._submit(_packed, self._kept[-1], fetch))
-            else:
-                futures.append(self._submit(_packed_on_shards, *job, fetch))
+        jobs = [pickle.dumps((function, [arguments[x] for x in group])) for group in self._groups]
+        if keep:
+            self._kept = self._map(_label, self._holdings, jobs)
+            futures = self._map(_pack, self._kept, [fetch] * len(jobs))
+        else:
+            futures = self._map(_label_and_pack, self._holdings, jobs, [fetch] * len(jobs))
         results, labels = map(list, zip(*self._gather(futures), strict=True))
         return results, labels
 
     def given_labels(self, function: Task, argument: Any) -> list[Any]:
-        """`function(program, rows, labels, argument)` on every shard."""
-        jobs, pickled = zip(self._holdings, self._kept, strict=True), pickle.dumps(argument)
-        return self._gather([self._submit(_on_labels, function, *job, pickled) for job in jobs])
+        """`function(shard, labels, argument)` on every shard."""
+        jobs = [pickle.dumps((function, argument))] * len(self._groups)
+        return self._gather(self._map(_given_labels, self._holdings, self._kept, jobs))
 
     def elsewhere(self, function: Task, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Calls that need no rows."""
-        pickled = map(cloudpickle.dumps, arguments)
-        return self._gather([self._submit(_off_shards, function, x) for x in pickled])
+        return self._gather(self._map(_call, [pickle.dumps((function, x)) for x in arguments]))

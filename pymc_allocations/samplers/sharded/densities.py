@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 
+from pymc_allocations.families.normal import COUNT, MEAN, SQUARES, WEIGHT, NormalMean
 from pymc_allocations.samplers.sharded.portable import Portable
 from pymc_allocations.samplers.sharded.row_graph import RowGraph
 from pymc_allocations.structure.graph import Point
@@ -24,6 +25,15 @@ def _with_gradient(outputs: list[Variable], tensors: Sequence[Variable]) -> list
     outputs = pm.pytensorf.rewrite_pregrad(clone_replace(outputs))
     total = pt.add(0.0, *(x.sum() for x in outputs))
     return [*outputs, *pytensor.grad(total, list(tensors), disconnected_inputs="ignore")]
+
+
+def _from_statistics(family: NormalMean, stats: Variable) -> Variable:
+    """The log likelihood by slot, less a constant."""
+    [means], [sigma], reading = family.use.parameters, family.use.given, family.reading
+    mu = reading.at_cells(means, reading.sites.values[means], family.use.cells)
+    count, weight, mean, squares = (stats[..., x].T for x in (COUNT, WEIGHT, MEAN, SQUARES))
+    misfit = (squares + weight * (mean - mu) ** 2) / sigma**2
+    return pt.switch(sigma > 0, -count * pt.log(sigma) - 0.5 * misfit, -np.inf).sum(0)
 
 
 def _seeded(function: Any, generators: list[Variable], seed: int, *values: np.ndarray) -> Any:
@@ -52,6 +62,8 @@ class Shared:
 class Densities(Slots):
     """`Slots` that can be pickled, for any rows, with gradients for the `shared` variables too.
 
+    If `summarised` families make up the whole likelihood, their statistics can replace the rows.
+
     Attributes
     ----------
     names
@@ -66,6 +78,7 @@ class Densities(Slots):
         self,
         slots: Slots,
         graph: RowGraph,
+        summarised: Sequence[NormalMean],
         shared: Sequence[Variable],
         are_held: bool,
         point: Point,
@@ -93,6 +106,12 @@ class Densities(Slots):
             return Portable.of(sites.graph.function(with_gradient, compile_kwargs, leading))
 
         self._by_row = compiled([graph.by_row(slots._rows)], [graph.labels, *graph.inputs])
+        self._by_slot = None
+        if summarised:
+            stats = [pt.tensor3(dtype="float64") for _ in summarised]
+            self._by_slot = compiled(
+                [pt.add(0.0, *map(_from_statistics, summarised, stats))], stats
+            )
         mask = pt.vector(dtype="bool")
         self._prior = compiled([pt.switch(mask, slots.log_priors, 0.0), pt.add(0.0, *rest)], [mask])
         if are_held:
@@ -105,6 +124,16 @@ class Densities(Slots):
     ) -> Likelihood:
         by_row, *gradient = self._by_row(point, labels, *rows)
         return np.bincount(labels, by_row, self.count), gradient
+
+    @property
+    def needs_rows(self) -> bool:
+        return self._by_slot is None
+
+    def from_statistics(self, point: Point, stats: Sequence[np.ndarray]) -> Likelihood:
+        """The `likelihood`, unless it `needs_rows`."""
+        assert self._by_slot
+        by_slot, *gradient = self._by_slot(point, *stats)
+        return by_slot, gradient
 
     def posterior(
         self, point: Point, likelihood: Likelihood, mask: np.ndarray

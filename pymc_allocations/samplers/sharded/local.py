@@ -12,6 +12,7 @@ from pymc_allocations.kernels.numerics import IMPOSSIBLE
 from pymc_allocations.kernels.state import State
 from pymc_allocations.moves.across_shards import Indices, draw_given_labels, draw_labels
 from pymc_allocations.moves.move import Point
+from pymc_allocations.samplers.sharded.densities import Likelihood
 from pymc_allocations.samplers.sharded.program import Program, Rows
 from pymc_allocations.targets.changes import draw_collapsed
 from pymc_allocations.targets.interface import Target, Term
@@ -80,6 +81,14 @@ class Local:
             [values] = self.program.table(point, among.repeat(len(rows)), *inputs)
             values = np.fmax(values, IMPOSSIBLE).reshape(len(among), -1)
             self.table[among, start : start + step] = values
+
+    def likelihood(self, point: Point) -> Likelihood:
+        """Of these rows under their labels."""
+        densities = self.program.densities
+        assert densities
+        if densities.needs_rows:
+            return densities.likelihood(point, self.z, self.rows.inputs)
+        return densities.from_statistics(point, [x.state.stats for x in self.families])
 
     def record(self, point: Point) -> None:
         """Draw what is integrated out, into a point."""

@@ -10,6 +10,7 @@ import pymc as pm
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
+from pymc_allocations.families.normal import NormalMean
 from pymc_allocations.kernels.numerics import IMPOSSIBLE
 from pymc_allocations.samplers.sharded.densities import Densities
 from pymc_allocations.samplers.sharded.portable import Portable, PortableTerm
@@ -125,7 +126,9 @@ class Mixture(Conditional):
         by_row = graph.by_row(summands)
         are_held = any(rv not in self.collapsed for rv in self.slots.axes)
         if are_held or shared:
-            densities = Densities(self.slots, graph, shared, are_held, point, options)
+            normals = [x.family for x in self.families if isinstance(x.family, NormalMean)]
+            normals = normals if len(normals) == len(self.terms) - 1 else []
+            densities = Densities(self.slots, graph, normals, shared, are_held, point, options)
         if summands:
             table = sites.graph.function([by_row], options, [graph.labels, *graph.inputs])
         features = [x.state.data[*x.state.varying.T] for x in self.families]

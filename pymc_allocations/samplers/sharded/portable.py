@@ -74,7 +74,10 @@ class PortableTerm(CollapsedTerm):
         """`Block.data`, from only the features that vary."""
         data = aligned_zeros(*self._first_row.shape[:2], features.shape[1])
         _, varying, constant = self._layout
-        data[*varying.T], data[*constant.T] = features, self._first_row[*constant.T]
+        data[*varying.T] = features
+        for cell in map(tuple, constant):
+            if self._first_row[cell].any():  # Zeros that are never written take no memory.
+                data[cell] = self._first_row[cell]
         return data
 
     def on(self, data: np.ndarray) -> "PortableTerm":

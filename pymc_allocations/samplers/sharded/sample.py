@@ -3,7 +3,7 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def sample_sharded(
     InferenceData or DataTree
         As from ``pm.sample``, with the attribute ``approximate``, 0 or 1, on ``posterior``. For
         labels named ``z``, ``sample_stats`` holds ``z_sizes`` (the rows of each label),
-        ``z_clusters``, and the ``traffic`` of each draw in bytes.
+        ``z_clusters``, and the ``seconds`` and the bytes of ``traffic`` of each draw.
 
     Raises
     ------
@@ -106,7 +106,7 @@ def sample_sharded(
     check_counts(2, shards=2 if shards is None else shards)
     if client is None:
         require_dask()
-    elif not hasattr(client, "submit") or getattr(client, "asynchronous", False):
+    elif not hasattr(client, "gather") or getattr(client, "asynchronous", False):
         raise TypeError(f"client must be a synchronous distributed.Client, not {client!r}.")
     elif cores is not None:
         raise ValueError(
@@ -123,19 +123,11 @@ def sample_sharded(
     point = model.initial_point(0)
     results = Results(model, point, chains, draws, var_names, compile_kwargs)
     mixture = Mixture(model, rv, point, dict(compile_kwargs or {}))
-    rows, slots = mixture.rows.count, mixture.program.slot_count
+    rows, trace = mixture.rows.count, _Trace(mixture, results, chains, draws)
     if (shards := shards or min(max(rows // _LEAST_ROWS, 2), _SHARDS)) > rows:
         raise ValueError(f"'{rv.name}' has {rows:,} rows, which are too few for {shards:,} shards.")
-    check_memory(
-        8 * chains * draws * slots,
-        f"The sizes in {chains * draws:,} draws",
-        "Take fewer.",
-        half_of_memory(),
-    )
-    sizes = np.zeros((chains, draws, slots), np.int64)
-    traffic, acceptance = np.zeros((chains, draws), np.int64), np.zeros((chains, draws))
     dealing, *rngs = get_random_generator(random_seed, copy=False).spawn(1 + chains)
-    with_labels, pressure, rounds = rv.name in results.needs, 0.0, 0
+    rounds = 0
 
     with (
         connected(client, cores) as client,
@@ -144,35 +136,22 @@ def sample_sharded(
     ):
         for number, rng in enumerate(rngs):
             bar = progress.add_task(f"chain {number}: SIGN", total=None)
-            sign, chain = (
-                Sign(mixture.program, dealt, mixture.start, rng),
-                Chain(mixture, dealt, rng),
-            )
-            chain.enter(sign, tuning=True)
+            sign = Sign(mixture.program, dealt, mixture.start, rng)
+            chain = Chain(mixture, dealt, sign, refine, rng)
+            rounds = max(rounds, sign.rounds)
             progress.update(bar, description=f"chain {number}", total=tune + draws * thin)
-            rounds, before = max(rounds, sign.rounds), dealt.traffic
-            for draw in _schedule(tune, draws, thin):
-                chain.advance(draw == _TUNING, with_labels and draw >= 0, None if refine else sign)
+            for _ in range(tune):
+                chain.advance(tuning=True, fetch=False)
                 progress.advance(bar)
-                if draw >= 0:
-                    _require_density(chain, mixture)
-                    point, sizes[number, draw] = chain.draw(with_labels)
-                    results.record(number, draw, point)
-                    traffic[number, draw] = dealt.traffic - before
-                    acceptance[number, draw] = chain.acceptance
-                    pressure += mixture.prior.cap_pressure()
-                before = before if draw == _THINNED else dealt.traffic
+            for draw in range(draws):
+                traffic, clock = dealt.traffic, time.perf_counter()
+                for left in reversed(range(thin)):
+                    chain.advance(tuning=False, fetch=trace.has_labels and not left)
+                    progress.advance(bar)
+                trace.record(number, draw, chain, dealt.traffic - traffic, clock)
 
-    if message := binding_cap(mixture.prior, pressure, chains * draws):
+    if message := binding_cap(mixture.prior, trace.pressure, chains * draws):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    by_draw = ("chain", "draw")
-    stats = {
-        f"{rv.name}_sizes": ((*by_draw, f"{rv.name}_label"), sizes),
-        f"{rv.name}_clusters": (by_draw, np.count_nonzero(sizes, axis=-1)),
-        "traffic": (by_draw, traffic),
-    }
-    if mixture.program.densities:
-        stats[f"{rv.name}_parameters_accept"] = (by_draw, acceptance)
     attrs = {
         "approximate": int(not refine),
         "shards": shards,
@@ -181,22 +160,34 @@ def sample_sharded(
         "tuning_steps": tune,
         "integrated_out": ", ".join(x.name for x in mixture.collapsed),
     }
-    return results.finish(xr.Dataset(stats), attrs)
+    return results.finish(trace.sample_stats(), attrs)
 
 
-_TUNING, _THINNED = -2, -1
+class _Trace:
+    """Passes draws on to the `results`, and keeps their statistics."""
 
+    def __init__(self, mixture: Mixture, results: Results, chains: int, draws: int) -> None:
+        self._mixture, self._results, slots = mixture, results, mixture.program.slot_count
+        self.has_labels, self.pressure = mixture.name in results.needs, 0.0
+        count = chains * draws
+        check_memory(8 * count * slots, f"The cluster sizes of {count:,} draws", "Take fewer.", half_of_memory())
+        self._sizes = np.zeros((chains, draws, slots), np.int64)
+        self._stats = np.zeros((3, chains, draws))
 
-def _schedule(tune: int, draws: int, thin: int) -> Iterator[int]:
-    """For each sweep, the number of its draw, or why it has none."""
-    yield from [_TUNING] * tune
-    for draw in range(draws):
-        yield from [_THINNED] * (thin - 1) + [draw]
+    def record(self, number: int, draw: int, chain: Chain, traffic: int, began: float) -> None:
+        point, self._sizes[number, draw] = chain.draw(self.has_labels)
+        self._results.record(number, draw, point)
+        self._stats[:, number, draw] = traffic, time.perf_counter() - began, chain.acceptance
+        self.pressure += self._mixture.prior.cap_pressure()
 
-
-def _require_density(chain: Chain, mixture: Mixture) -> None:
-    if not chain.is_possible:
-        raise ValueError(
-            f"Some rows have density zero under every cluster that was found for '{mixture.name}'. "
-            "Check the data, or give the parameters an initval at which all rows are possible."
-        )
+    def sample_stats(self) -> xr.Dataset:
+        name, by_draw = self._mixture.name, ("chain", "draw")
+        stats = {
+            f"{name}_sizes": ((*by_draw, f"{name}_label"), self._sizes),
+            f"{name}_clusters": (by_draw, np.count_nonzero(self._sizes, axis=-1)),
+            "traffic": (by_draw, self._stats[0].astype(np.int64)),
+            "seconds": (by_draw, self._stats[1]),
+        }
+        if self._mixture.program.densities:
+            stats[f"{name}_parameters_accept"] = (by_draw, self._stats[2])
+        return xr.Dataset(stats)

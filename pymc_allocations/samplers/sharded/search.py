@@ -17,13 +17,13 @@ from pymc_allocations.moves.split_merge import SequentialSplitMerge
 from pymc_allocations.samplers.sharded.items import Items, freeze
 from pymc_allocations.samplers.sharded.local import Local
 from pymc_allocations.samplers.sharded.parameters import Parameters
-from pymc_allocations.samplers.sharded.program import Program, Rows
+from pymc_allocations.samplers.sharded.visit import Shard
 from pymc_allocations.structure.features import standardised
 from pymc_allocations.targets.changes import load
 from pymc_allocations.targets.interface import Target
 
 # The rows of each stage, and its most draws. Held parameters make a draw far dearer.
-_STAGES = {False: ((2000, 24), (16_000, 3)), True: ((1000, 16), (4000, 2))}
+_STAGES = {False: ((2000, 24), (16_000, 3)), True: ((1000, 16), (8000, 3))}
 _SPLITS, _FITTED_SPLITS = 16, 3  # Attempts in a draw.
 _SEEDS = 12
 _KEPT = 4  # Draws on the whole shard, of which the most central is frozen.
@@ -68,13 +68,7 @@ class _Stage:
         load(local.target)
         if self._parameters and densities:
             local.record(point)
-            self._parameters.update(
-                point,
-                local.sizes,
-                lambda x: densities.likelihood(x, local.z, local.rows.inputs),
-                local.target.rng,
-                refit=True,
-            )
+            self._parameters.update(point, local.sizes, local.likelihood, local.target.rng, True)
             if densities.are_held:
                 densities.redraw(point, local.sizes > 0, local.target.rng)
             for _ in range(_FITTED_SPLITS):
@@ -110,8 +104,9 @@ def _most_central(draws: list[np.ndarray], slots: int) -> np.ndarray:
     return draws[np.argmin(shared.diagonal() - 2 * shared.mean(1))]
 
 
-def search(program: Program, rows: Rows, point: Point, seed: int) -> tuple[Items, np.ndarray]:
+def search(shard: Shard, point: Point, seed: int) -> tuple[Items, np.ndarray]:
     """The items, and that of each row."""
+    program, rows = shard.program, shard.rows
     rng, point, densities = np.random.default_rng(seed), dict(point), program.densities
     parameters = Parameters(densities) if densities else None
 

@@ -5,6 +5,8 @@ Labels are a pure function of the orders, so a worker has no state that it could
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,31 @@ from pymc_allocations.samplers.sharded.densities import Likelihood
 from pymc_allocations.samplers.sharded.local import Components, Local
 from pymc_allocations.samplers.sharded.program import Program, Rows
 from pymc_allocations.targets.changes import load
+from pymc_allocations.targets.interface import CLEAR
+from pymc_allocations.targets.partition import KERNELS
+
+
+@dataclass
+class Shard:
+    """Expanded rows on a worker."""
+
+    program: Program
+    rows: Rows
+
+    @cached_property
+    def _local(self) -> Local:
+        return Local(self.program, self.rows, np.random.default_rng(0))
+
+    def emptied(self, seed: int) -> Local:
+        """Its target as if new, which would take longer to build than a small shard to sweep."""
+        local = self._local
+        local.target.rng.bit_generator.state = np.random.PCG64(seed).state
+        for slot in np.flatnonzero(local.sizes).tolist():
+            KERNELS[CLEAR](local.partition, slot)
+        return local
+
+    def __reduce__(self) -> Any:
+        return Shard, (self.program, self.rows)
 
 
 @dataclass
@@ -58,14 +85,14 @@ class Report:
     is_possible: bool
 
 
-def visit(program: Program, rows: Rows, orders: Orders) -> tuple[Report, np.ndarray]:
+def visit(shard: Shard, orders: Orders) -> tuple[Report, np.ndarray]:
     """The report, and the labels."""
-    local, is_possible = Local(program, rows, np.random.default_rng(orders.seed)), True
+    program, local, is_possible = shard.program, shard.emptied(orders.seed), True
     if isinstance(orders.source, Components):
         local.partition.anchors[:, 0] = orders.anchors
         local.sweep(orders.source)
         if program.table:
-            is_possible = local.table[local.z, np.arange(rows.count)].min() > IMPOSSIBLE
+            is_possible = local.table[local.z, np.arange(len(local.z))].min() > IMPOSSIBLE
     else:
         local.z[:] = orders.source
         load(local.target)
@@ -76,9 +103,9 @@ def visit(program: Program, rows: Rows, orders: Orders) -> tuple[Report, np.ndar
     members = Indices.of(np.full(len(others), -1))
     find_members(local.target, ranks, members)
     stats = [x.state.stats[local.sizes > 0] for x in local.families]
-    return Report(local.sizes, stats, answers, members.values, is_possible), labels
+    return Report(local.sizes.copy(), stats, answers, members.values, is_possible), labels
 
 
-def likelihood(program: Program, rows: Rows, labels: np.ndarray, point: Point) -> Likelihood:
-    assert program.densities
-    return program.densities.likelihood(point, labels.astype(np.int64), rows.inputs)
+def likelihood(shard: Shard, labels: np.ndarray, point: Point) -> Likelihood:
+    assert shard.program.densities
+    return shard.program.densities.likelihood(point, labels.astype(np.int64), shard.rows.inputs)
