@@ -272,6 +272,27 @@ def test_a_result_too_large_for_memory_is_refused_unless_the_labels_are_left_out
     assert list(sample(model, 2, tune=0, var_names=["mu"])["posterior"].data_vars) == ["mu"]
 
 
+def test_counts_and_covariates_are_cut_into_shards():
+    rng = np.random.default_rng(0)
+    truth, x = rng.integers(4, size=400), rng.normal(size=400)
+    y = rng.poisson(np.array([0.5, 40, 300, 2000])[truth] * np.exp(0.1 * x))
+    with pm.Model() as model:
+        z = pm.Categorical("z", pm.Dirichlet("w", np.ones(4)), shape=400)
+        rate = pm.math.exp(pm.Normal("level", 4, 3, shape=4)[z] + pm.Normal("slope") * x)
+        pm.NegativeBinomial("y", mu=rate, alpha=500, observed=pm.Data("counts", y))
+    result = sample(model, 20)
+    assert_found(result, truth)
+    slopes = result["posterior"]["slope"].values
+    assert abs(slopes.mean() - 0.1) < 5 * slopes.std() < 0.05
+
+
+def test_rows_that_no_cluster_allows_are_reported():
+    with pm.Model() as model:
+        pm.LogNormal("y", _means()[_labels()], observed=Y)
+    with pytest.raises(ValueError, match="density zero under every cluster of 'z'"):
+        sample(model, 1, tune=0)
+
+
 def _labels():
     return pa.ChineseRestaurant("z", 1.0, max_components=3, shape=len(Y))
 

@@ -109,7 +109,7 @@ class Mixture(Conditional):
             if rv.dtype in discrete_types:
                 self._refuse(f"'{rv.name}' is discrete too")
             if sites.touches(sites.densities[rv]):
-                self._refuse(f"'{rv.name}' has an unobserved value for each row")
+                self._refuse(f"'{rv.name}' depends on it and is not observed")
             if inputs[rv] in in_prior:
                 self._refuse(f"'{rv.name}' enters its prior, and cannot be sampled there")
         for rv in (x for x in self.concentrations if inputs[x] in in_rows):
@@ -139,6 +139,7 @@ class Mixture(Conditional):
             [PortableTerm(term) for term in self.families],
             table and Portable.of(table),
             densities,
+            graph.are_outcomes,
         )
         if self.concentrations:
             assert self.density_of_concentrations is not None  # It needs the terms as they are.

@@ -36,6 +36,8 @@ class Program:
         The fields of an empty `Partition` with room for the most clusters that the prior allows.
     table
         Of a point, labels and inputs: the log likelihood by row that no family covers.
+    are_outcomes
+        See `RowGraph`.
     """
 
     slot_count: int
@@ -43,6 +45,7 @@ class Program:
     families: Sequence[PortableTerm]
     table: Portable | None
     densities: Densities | None
+    are_outcomes: Sequence[bool]
 
     def expand(self, rows: Rows) -> Rows:
         """Add the features that are the same in all rows, and so do not travel."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
@@ -27,6 +28,8 @@ class RowGraph:
         The labels of some rows, and their data, each with the rows first.
     data
         The values of `inputs` for all rows.
+    are_outcomes
+        Whether each of them comes from an observed variable, as against a covariate.
     """
 
     def __init__(self, sites: Sites, point: Point) -> None:
@@ -34,6 +37,9 @@ class RowGraph:
         self.labels = pt.vector("labels", dtype="int64")
         self.inputs: list[Variable] = []
         self.data: list[np.ndarray] = []
+        self.are_outcomes: list[bool] = []
+        observed = graph_inputs([sites.values[rv] for rv in sites.graph.model.observed_RVs])
+        self._observed = {x for x in observed if sites.count in (sites.facts.shape(x) or ())}
         self._rebuilt = {sites.labels: self.labels}
 
     def by_row(self, summands: Sequence[Summand]) -> Variable:
@@ -114,6 +120,7 @@ class RowGraph:
         axis = value.shape.index(count)
         if (short := compact(value)).shape[axis] == 1:
             return pt.alloc(pt.constant(short, dtype=variable.dtype), *self._resized(variable))
+        self.are_outcomes.append(not self._observed.isdisjoint(graph_inputs([variable])))
         self.data.append(np.moveaxis(value, axis, 0))
         self.inputs.append(pt.tensor(dtype=variable.dtype, shape=(None, *self.data[-1].shape[1:])))
         return pt.moveaxis(self.inputs[-1], 0, axis)

@@ -5,6 +5,7 @@ more. The costly moves thus take a time that does not grow with the shard.
 """
 
 import copy
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,9 +36,7 @@ class _Stage:
     def __init__(self, local: Local, parameters: Parameters | None) -> None:
         self._local, self._parameters = local, parameters
         rows, densities = local.rows, copy.copy(local.program.densities)
-        columns = [x.reshape(-1, rows.count).T for x in rows.features]
-        columns += [x.reshape(rows.count, -1) for x in rows.inputs]
-        self.features = standardised(np.hstack([np.zeros((rows.count, 1)), *columns]))
+        self.features = _features(local)
         clusters: Any = SimpleNamespace(
             sites=SimpleNamespace(
                 count=rows.count, label_count=len(local.sizes), decode=lambda *_: None
@@ -79,6 +78,16 @@ class _Stage:
         local.tabulate(point, local.target.labels)
         run_schedule(self._schedule, local.target, 2, SEARCHING)
         local.partition.anchors.fill(-1)
+
+
+def _features(local: Local) -> np.ndarray:
+    """Numbers by which similar rows can be told: their outcomes, or else all their data."""
+    rows, are_outcomes = local.rows, local.program.are_outcomes
+    inputs = compress(rows.inputs, are_outcomes) if any(are_outcomes) else rows.inputs
+    columns = [x.reshape(-1, rows.count).T for x in rows.features]
+    columns += [x.reshape(rows.count, -1) for x in inputs]
+    features = np.hstack([np.zeros((rows.count, 1)), *columns])
+    return standardised(np.nan_to_num(features, posinf=0, neginf=0))
 
 
 def _seeded_labels(features: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
