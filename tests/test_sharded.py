@@ -279,7 +279,7 @@ def test_counts_and_covariates_are_cut_into_shards():
     with pm.Model() as model:
         z = pm.Categorical("z", pm.Dirichlet("w", np.ones(4)), shape=400)
         rate = pm.math.exp(pm.Normal("level", 4, 3, shape=4)[z] + pm.Normal("slope") * x)
-        pm.NegativeBinomial("y", mu=rate, alpha=500, observed=pm.Data("counts", y))
+        pm.Poisson("y", rate, observed=pm.Data("counts", y))
     result = sample(model, 20)
     assert_found(result, truth)
     slopes = result["posterior"]["slope"].values

@@ -155,4 +155,4 @@ class Densities(Slots):
         function, inputs, _ = self.prior_sampler
         draws = function(int(rng.integers(2**62)), *(point[x.name] for x in inputs))
         drawn = self.pack(dict(zip(self.names, draws, strict=False)))
-        self.unpack(np.where(is_kept[:, None], self.pack(point), drawn), point)
+        self.unpack(np.where(is_kept[:, None] | np.isnan(drawn), self.pack(point), drawn), point)

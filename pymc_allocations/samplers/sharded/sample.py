@@ -170,7 +170,12 @@ class _Trace:
         self._mixture, self._results, slots = mixture, results, mixture.program.slot_count
         self.has_labels, self.pressure = mixture.name in results.needs, 0.0
         count = chains * draws
-        check_memory(8 * count * slots, f"The cluster sizes of {count:,} draws", "Take fewer.", half_of_memory())
+        check_memory(
+            8 * count * slots,
+            f"The cluster sizes of {count:,} draws",
+            "Take fewer.",
+            half_of_memory(),
+        )
         self._sizes = np.zeros((chains, draws, slots), np.int64)
         self._stats = np.zeros((3, chains, draws))
 
