@@ -22,6 +22,8 @@ MakeStep = Callable[[pm.Model], Any]
 
 
 def step_on_z(name: str, **options: Any) -> MakeStep:
+    if name == "auto_steps":
+        return lambda model: pa.auto_steps(model, **options)[0]
     return lambda model: getattr(pa, name)(model["z"], **options)
 
 

@@ -7,22 +7,27 @@ from benchmarks import ours
 from benchmarks.measure import figure, print_header, print_row
 from benchmarks.workloads import WORKLOADS
 
-STEPS = ("GibbsStep", "AllocationSamplerStep", "HammingBallStep", "LocallyBalancedStep")
+STEPS = (
+    "auto_steps",
+    "GibbsStep",
+    "AllocationSamplerStep",
+    "HammingBallStep",
+    "LocallyBalancedStep",
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.steps", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.CRITICAL)
 
-    print_header("workload", *STEPS)
+    print_header("workload", *args.steps)
     for name in args.workloads:
         workload = WORKLOADS[name](seed=args.seed)
-        results = [
-            ours.run(workload, ours.step_on_z(step), 0, args.seed, tune=300) for step in STEPS
-        ]
+        results = [ours.run(workload, ours.step_on_z(step), 0, args.seed) for step in args.steps]
         print_row(name, *(figure(result.rate, result.reliable) for result in results))
 
 

@@ -121,6 +121,15 @@ def test_covariates_of_new_rows_must_be_given():
         pa.predict(idata, -x, model=model)
 
 
+def test_a_covariate_is_not_mistaken_for_an_array_by_label():
+    x = np.array([1.0, 2.0])
+    with pm.Model() as model:
+        z = pm.Categorical("z", [0.4, 0.6], shape=2)
+        pm.Normal("y", pm.Normal("slope", shape=2)[z] * x, observed=x)
+    with pytest.raises(ValueError, match=r"Put it in pm\.Data"):
+        pa.predict(result(model, slope=x[None, None]), -x, model=model)
+
+
 def test_new_rows_keep_what_their_label_does_not_touch():
     x, slopes = np.arange(1.0, 5), np.array([[[1.0, -2.0]]])
     with pm.Model(coords={"row": range(4), "column": ["u", "v"]}) as model:

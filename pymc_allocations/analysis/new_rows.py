@@ -190,18 +190,28 @@ class NewRows:
             )
         return lengths
 
+    def _leaves_beside_lookups(self) -> set[Variable]:
+        """Those whose axes are not labels', even if there are as many labels as rows."""
+        facts, labels = self._fit.graph.facts, self._fit.coding.input
+        graphs = [x for rv in self._observed for x in self._parameters[rv]]
+        lookups = [
+            x
+            for x in ancestors(graphs)
+            if isinstance(op_of(x), INDEXING)
+            and labels in facts.inputs(x) - facts.inputs(parents(x)[0])
+        ]
+        return set(graph_inputs(graphs, lookups))
+
     def _check_nothing_is_stale(self) -> None:
         """Anything that varies along the fitted rows would be wrong for the new ones."""
-        fit = self._fit
+        fit, by_row = self._fit, self._leaves_beside_lookups()
         for leaf in self._leaves:
             if isinstance(leaf, Constant) and isinstance(leaf.type, pt.TensorType):
                 shape = () if leaf.name in self._new else compact(leaf.data).shape
             else:
                 shape = fit.graph.facts.shape(leaf) or ()
-            if leaf is fit.coding.input or not set(shape) & set(self._lengths) - {
-                1,
-                fit.label_count,
-            }:
+            harmless = {1} if leaf in by_row else {1, fit.label_count}
+            if leaf is fit.coding.input or not set(shape) & set(self._lengths) - harmless:
                 continue
             if self._is_data(leaf):
                 cause = f"'{leaf.name}' has a value for each fitted row. Pass its new values too."

@@ -91,10 +91,10 @@ def summary(
             f"The chains have not converged: R-hat is above {_MAX_R_HAT} for "
             f"{', '.join(unmixed)}, which label switching cannot explain."
         )
-    for note in notes:
-        _log.warning(note)
     if alignment.refusal:
         notes.append(f"{alignment.refusal} They are summarised as they were sampled.")
+    for note in notes:
+        _log.warning(note)
     table = table if varies else table[_COLUMNS]
     table.attrs["notes"] = notes
     return table

@@ -61,8 +61,12 @@ def _spread(total: TensorVariable, value: TensorVariable, bound: TensorVariable)
     return pt.switch((value >= 0) & (value < bound), total / value.size, -np.inf)
 
 
-def _past_the_cap(needed: int, cap: int) -> ValueError:
-    return ValueError(
+class PastTheCapError(ValueError):
+    """A prior draw has more components than there are labels."""
+
+
+def _past_the_cap(needed: int, cap: int) -> PastTheCapError:
+    return PastTheCapError(
         f"A prior draw needs {needed} components, and max_components is {cap}. "
         "Raise it, or give the prior less weight on so many."
     )

@@ -12,6 +12,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 
+from pymc_allocations.distributions.partitions import PastTheCapError
 from pymc_allocations.structure.graph import Point
 
 # Each particle is drawn once, so compiling would cost more than it saves.
@@ -64,9 +65,7 @@ class Prior:
             try:
                 with np.errstate(all="ignore"):
                     values = self._draw()
-            except ValueError as error:
-                if "and max_components is" not in str(error):
-                    raise
+            except PastTheCapError:
                 # A call that fails does not advance its generators.
                 reseed_rngs(self._rngs, int(rng.integers(2**62)))
                 yield None
