@@ -104,11 +104,11 @@ def test_acceptance_is_reported_and_beta_is_tuned_in_warm_up_only():
     with pm.Model():
         z = pm.Categorical("z", [0.3, 0.3, 0.4], shape=200)
         pm.Normal("y", pm.Normal("mu", 0, 0.3, shape=3)[z], observed=np.linspace(-1, 1, 200))
-        step = pa.AllocationSamplerStep(z, moves=list(MOVES))
+        step = pa.AllocationSamplerStep(z, moves=ON_LABELS)
         stats = pm.sample(100, tune=100, step=step, chains=1, random_seed=0, **QUIET)[
             "sample_stats"
         ]
-    rates = {move: float(stats[f"z_{move}_accept"].mean()) for move in MOVES}
+    rates = {move: float(stats[f"z_{move}_accept"].mean()) for move in ON_LABELS}
     assert all(0 <= rate <= 1 for rate in rates.values())
     assert rates["gibbs"] == 1 and rates["m3"] > 0 and rates["nonreversible"] > 0
     assert float(stats["z_sticky_accept"].mean()) == pytest.approx(0.234, abs=0.1)

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -145,6 +144,8 @@ def _label_free(mixing: Mixing) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _statistics(fit: Fit, values: np.ndarray, used: np.ndarray | None = None) -> list[float]:
+    import arviz as az  # Slow to load, and PyMC 6 does without it until it checks convergence.
+
     values = values.astype(float)
     by_chain = values.reshape(fit.chain_count, -1)
     ess = r_hat = np.nan
