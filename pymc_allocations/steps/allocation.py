@@ -127,9 +127,10 @@ class AllocationSamplerStep(GibbsStep):
 
 
 def _search_attempts(move: Move, labels: int) -> float:
-    """Enough attempts to offer each way out of a bad mode some ten times."""
+    """Enough attempts to offer each way out of a bad mode ten times or more."""
     if isinstance(move, MergeAndSplit):
-        return 8 * labels * (labels - 2)  # Each donor with each component to split.
+        # Each donor with each component to split. Only one attempt in four starts well.
+        return (24 if labels <= 20 else 8) * labels * (labels - 2)
     covered = isinstance(move, M3) and labels > 2  # A merge with nothing is a plain split.
     return (2 if covered else 10) * labels * (labels - 1) / 2
 

@@ -19,7 +19,7 @@ def explain(step: str, plans: Sequence[Plan], others: Sequence[Variable]) -> str
         lines.append(
             f"{step} on {sites.names}: {sites.count:,} sites, {sites.label_count:,} labels"
         )
-        lines += [f"  {term.describe()}" for term in plan.conditional.terms]
+        lines += dict.fromkeys(f"  {term.describe()}" for term in plan.conditional.terms)
         lines += [f"  {line}" for line in _slots(plan.conditional)]
         moves = ", ".join(
             f"{move.describe(plan.conditional)} x {move.weight:.2g}" for move in plan.moves
@@ -54,6 +54,9 @@ def _hints(plan: Plan, others: Sequence[Variable]) -> Iterator[str]:
                 f"{quoted(term.origins)} is evaluated whole for every change. Written as a sum "
                 "of terms that each index a few labels, it would be updated locally."
             )
+    for rv in others:
+        if rv.name.endswith("_unobserved") and sites.touches(sites.densities[rv]):
+            yield f"'{rv.name}' imputes gaps. Pass only the entries that exist, as a long table."
     local = [x for x in conditional.terms if isinstance(x, RowsTerm) or x.collapsed]
     read = frozenset().union(
         *(sites.facts.inputs(sites.densities[x]) for t in local for x in t.origins)
