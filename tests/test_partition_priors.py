@@ -246,6 +246,14 @@ def test_auto_steps_chooses_from_the_structure(name, sizes, kind):
     assert [type(step) for step in pa.auto_steps(WORKLOADS[name](**sizes).model)] == [kind]
 
 
+def test_auto_steps_keeps_wide_components_with_the_allocation_sampler():
+    with pm.Model():
+        z = pm.Categorical("z", [0.5, 0.5], shape=4)
+        means, sigma = pm.Normal("mu", shape=(2, 30))[z], pm.HalfNormal("sigma")
+        pm.Normal("y", means, sigma, observed=np.eye(4, 30))
+        assert [type(step) for step in pa.auto_steps()] == [pa.AllocationSamplerStep]
+
+
 def test_auto_steps_serves_unrelated_variables_and_leaves_the_rest():
     with pm.Model():
         pm.Normal("x")

@@ -8,6 +8,7 @@ import pymc as pm
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
+from pymc_allocations.families import Weights
 from pymc_allocations.families.conjugacy import collapse as find_families
 from pymc_allocations.steps.allocation import AllocationSamplerStep
 from pymc_allocations.steps.base import LabelStep
@@ -28,6 +29,7 @@ from pymc_allocations.targets.marginal import find_forest
 
 # Past these, a variable is a count, and a random walk is cheaper than listing its values.
 _MAX_VALUES, _MAX_TABLE = 10_000, 5 * 10**8
+_WIDE = 12
 _MAX_BALL_LABELS = 16
 _MANY_ROWS, _REPEATS = 4000, 5
 _MAX_SUMMED_LABELS = 24  # A gradient of the sum costs as much as this many given the labels.
@@ -119,6 +121,11 @@ def _marginal_step(
     is_conjugate = not set(parameters).difference(*(x.use.parameters for x in families))
     is_counts = all(rv.dtype in discrete_types for rv in graph.model.observed_RVs)
     if is_conjugate and not (is_counts and sites.count >= _MANY_ROWS):
+        return None
+    # In many dimensions, moves with parameters integrated out are the surer way from a bad mode.
+    collapsed = [rv for x in families if not isinstance(x, Weights) for rv in x.use.parameters]
+    width = sum(sites.facts.size(graph.inputs[rv]) or 0 for rv in collapsed) / sites.label_count
+    if width > _WIDE and not is_conjugate:
         return None
     try:
         step = MarginalStep(rvs, model=graph.model)

@@ -15,6 +15,7 @@ from scipy import optimize, special
 
 from pymc_allocations.kernels.numerics import IMPOSSIBLE
 from pymc_allocations.kernels.tape import backward, forward
+from pymc_allocations.structure.sites import Sites
 from pymc_allocations.targets.marginal import Marginal
 
 _Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -30,6 +31,12 @@ _REACH = 3.0
 def _orders(transform: Any) -> bool:
     chained = getattr(transform, "transform_list", ())
     return isinstance(transform, Ordered) or any(map(_orders, chained))
+
+
+def _is_by_row(shape: tuple[int, ...], sites: Sites) -> bool:
+    """Wide components can have more numbers than there are rows."""
+    is_by_label = sites.label_count in shape and sites.count not in shape
+    return 2 * math.prod(shape) > sites.count and not is_by_label
 
 
 class Mode(NamedTuple):
@@ -54,7 +61,7 @@ class ModeSearch:
         # single rows, which would fit the noise.
         self._climbs = marginal.by_coordinate(
             [
-                x in marginal.read_by_labels and 2 * math.prod(shape) <= marginal.sites.count
+                x in marginal.read_by_labels and not _is_by_row(shape, marginal.sites)
                 for x, _, shape in marginal.parts
             ]
         )
