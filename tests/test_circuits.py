@@ -94,6 +94,13 @@ LIKELIHOODS = {
         "y", pt.sigmoid(a[z]), b[z], observed=COUNTS
     ),
     "counts": lambda z, a, b: pm.BetaBinomial("y", pt.exp(a[z]), b[z], 4, observed=COUNTS),
+    "dispersed": lambda z, a, b: pm.NegativeBinomial("y", pt.exp(a[z]), b[z], observed=COUNTS),
+    "dispersed alike": lambda z, a, b: pm.NegativeBinomial(
+        "y", pt.exp(a[z]), b[0], observed=COUNTS
+    ),
+    "infinite slope": lambda z, a, b: pm.Normal(
+        "y", pt.sqrt(pt.switch(a[z] > 1e6, a[z], 0)), b[z], observed=Y
+    ),
     "ordinal": lambda z, a, b: pm.OrderedLogistic("y", a[z], b.cumsum(), observed=[0, 2, 1]),
     "softmax": lambda z, a, b: pm.Categorical("y", logit_p=X * a[z, None] + b, observed=[0, 1, 1]),
     "nested": lambda z, a, b: pm.NormalMixture("y", [0.3, 0.7], a[z, None] + X, b, observed=Y),

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.step_methods.compound import Competence
 from scipy import special, stats
 
 import pymc_allocations as pa
@@ -227,6 +228,22 @@ def test_every_chain_finds_every_cluster(centre, scale, ordered):
     assert np.abs(np.sort((mu.mean(1) - centre) / scale) - centres).max() < 1
 
 
+@pytest.mark.parametrize("by_potential", [False, True])
+def test_clustered_latent_values_do_not_start_in_the_funnel(by_potential):
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", 0, 5, shape=2), pm.HalfNormal("tau")
+        z = pm.Bernoulli("z", 0.5, shape=60)
+        if by_potential:
+            u = pm.Flat("u", shape=60)
+            pm.Potential("prior", pm.logp(pm.Normal.dist(mu[z], tau), u))
+        else:
+            u = pm.Normal("u", mu[z], tau)
+        pm.Normal("y", u, 0.3, observed=clusters([-3, 3], 60))
+    posterior = sample(model, draws=30, tune=0, chains=3)["posterior"]
+    assert np.abs(np.sort(posterior["mu"].values.mean(1)) - [-3, 3]).max() < 0.7
+    assert posterior["tau"].min() > 0.3
+
+
 def test_a_bad_mode_is_left():
     model = student(clusters([-10, 0, 10]), 3)
     start = {"mu": [-10.5, -9.5, 5.0], "sigma": [1.0, 1.0, 5.0], "w": [1 / 6, 1 / 6, 2 / 3]}
@@ -273,6 +290,7 @@ def test_a_pickled_step_makes_the_same_draw():
     step, point = pa.MarginalStep(model["z"], model=model, rng=0), model.initial_point()
     copy = cloudpickle.loads(cloudpickle.dumps(step))
     np.testing.assert_array_equal(copy.step(point)[0]["mu"], step.step(point)[0]["mu"])
+    cloudpickle.loads(cloudpickle.dumps(step)).step(point)  # Also one that has been used.
 
 
 def test_a_default_call_in_single_precision():
@@ -324,6 +342,17 @@ def test_auto_steps_sums_out_only_what_it_should():
         z = pm.Bernoulli("z", 0.5, shape=5000)
         pm.Poisson("y", pm.Gamma("rate", 2, 1, shape=2)[z], observed=np.arange(5000) % 5)
     assert kinds(model) == ["MarginalStep"]
+
+
+def test_a_variable_with_a_step_of_its_own_is_left_to_it(monkeypatch):
+    class Special(pm.Slice):
+        @staticmethod
+        def competence(var, has_grad):
+            return Competence.IDEAL if var.name == "sigma" else Competence.INCOMPATIBLE
+
+    monkeypatch.setitem(vars(pm), "STEP_METHODS", [pm.NUTS, Special])
+    with student(Y) as model, pytest.raises(ValueError, match="'sigma', which another step"):
+        pa.MarginalStep(model["z"])
 
 
 @pytest.mark.parametrize(

@@ -166,8 +166,8 @@ def forward(tape: Tape) -> None:
 
 @inlined
 def _chained(adjoint: float, slope: float) -> float:
-    """What does not count, such as a branch not taken, may have an infinite slope."""
-    return adjoint * slope if adjoint != 0.0 else 0.0
+    """What does not count, such as a branch not taken, may meet an infinite factor."""
+    return adjoint * slope if (adjoint != 0.0) & (slope != 0.0) else 0.0
 
 
 @summing

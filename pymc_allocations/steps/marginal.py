@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.stats.convergence import SamplerWarning, WarningType
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import Competence
 from pymc.vartypes import discrete_types
 from pytensor.graph.basic import Variable
 
@@ -40,6 +42,12 @@ def linked_variables(sites: Sites) -> list[Variable]:
     part, own = parts_of(sites.graph), [coding.rv for coding in sites.codings]
     reached = {part[rv] for rv in own}
     return [rv for rv in part if part[rv] in reached and rv not in own]
+
+
+def _has_own_step(rv: Variable) -> bool:
+    """Whether `pm.sample` prefers another step to NUTS, as for BART, whose density is a dummy."""
+    methods = vars(pm).get("STEP_METHODS", STEP_METHODS)  # PyMC 5 reads it from its root.
+    return any(x._competence(rv, True)[0] > Competence.PREFERRED for x in methods)
 
 
 class MarginalStep(Step):
@@ -130,6 +138,8 @@ class MarginalStep(Step):
                 raise Unreadable("it has no continuous variable to move")
             if discrete := [rv for rv in parameters if rv.dtype in discrete_types]:
                 raise Unreadable(f"it also holds the discrete {quoted(discrete)}")
+            if claimed := list(filter(_has_own_step, parameters)):
+                raise Unreadable(f"it also holds {quoted(claimed)}, which another step must move")
             marginal = Marginal(sites, parameters)
             position = marginal.position(point)
             nudge = np.random.default_rng(0).normal(0, 0.3, marginal.size)
@@ -222,4 +232,4 @@ class MarginalStep(Step):
 
     def __getstate__(self) -> dict[str, Any]:
         # A tape is reached by address, so another process reads the model again.
-        return self.__dict__ | {"_read": None, "_chain": None}
+        return self.__dict__ | dict.fromkeys(["_read", "_chain", "_watch"])

@@ -20,7 +20,7 @@ from pymc_allocations.targets.marginal import Marginal
 
 _Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-_PROBES = 4
+_PROBES, _IMPUTATIONS = 4, 2
 _ITERATIONS, _STAGES = 20, 25  # Scales are measured anew for each stage of a climb.
 _SAME_HEIGHT = 0.5
 # A stage goes this many of the prior's scales at first. Unbounded, a large gain in one coordinate
@@ -59,13 +59,21 @@ class ModeSearch:
         self._probes = rng.choice([-1.0, 1.0], (_PROBES, marginal.size))
         # Hyperparameters stay, as the highest point of a funnel is in its neck. So do effects of
         # single rows, which would fit the noise.
-        self._climbs = marginal.by_coordinate(
-            [
-                x in marginal.read_by_labels and not _is_by_row(shape, marginal.sites)
-                for x, _, shape in marginal.parts
-            ]
+        sites, by_coordinate = marginal.sites, marginal.by_coordinate
+        is_read = by_coordinate([x in marginal.read_by_labels for x, _, _ in marginal.parts])
+        is_long = by_coordinate([_is_by_row(shape, sites) for _, _, shape in marginal.parts])
+        is_clustered = by_coordinate(
+            [sites.touches(sites.densities[rv]) for rv in marginal.parameters]
         )
-        transforms = map(marginal.sites.graph.model.rvs_to_transforms.get, marginal.parameters)
+        self._climbs = is_read & ~is_long & ~is_clustered
+        # Latent values that are clustered, and any between them and the data, are drawn instead.
+        self._latent = is_clustered | (is_clustered.any() & is_long & ~is_read)
+        # Effects that other data measure begin at what those say.
+        data = [sites.densities[rv] for rv in sites.graph.model.observed_RVs]
+        seen = {x for term in data if not sites.touches(term) for x in sites.facts.inputs(term)}
+        is_measured = by_coordinate([x in seen for x, _, _ in marginal.parts])
+        self._measured = is_measured & is_read & is_long & ~is_clustered
+        transforms = map(sites.graph.model.rvs_to_transforms.get, marginal.parameters)
         self._is_ordered = any(map(_orders, transforms))
 
     def _density(self, position: np.ndarray) -> tuple[float, np.ndarray]:
@@ -85,9 +93,14 @@ class ModeSearch:
         best = Mode(self.near(position, 2 * scales * jittered * self._climbs), scales, -math.inf)
         if not self._climbs.any():
             return best
+        if self._measured.any():
+            best = self._climb(priors, best, moving=self._measured)._replace(scales=scales)
+        best = self._impute(best)
         if labels is not None:
             best = self._refit(best, self._shares_of(labels))
         best = self._climb(self._density, best)
+        for _ in range(_IMPUTATIONS * self._latent.any()):
+            best = self._climb(self._density, self._impute(best))
         for _ in range(3 * self._marginal.sites.label_count):
             if (better := self._improve(best)) is None:
                 break
@@ -103,6 +116,13 @@ class ModeSearch:
                 return moved
         return position
 
+    def _impute(self, start: Mode) -> Mode:
+        """Roughly draw the latent values. Were they all alike, a scale would shrink to zero."""
+        if not self._latent.any():
+            return start
+        position, scales, _ = self._climb(self._density, start, moving=self._latent)
+        return Mode(self.near(position, scales * self._latent), scales, -math.inf)
+
     def _measure(
         self, objective: _Objective, position: np.ndarray, scales: np.ndarray
     ) -> np.ndarray:
@@ -117,13 +137,19 @@ class ModeSearch:
         return np.minimum(scales * ratios, self._reach / _REACH)
 
     def _climb(
-        self, objective: _Objective, start: Mode, stages: int = _STAGES, rival: float = -math.inf
+        self,
+        objective: _Objective,
+        start: Mode,
+        stages: int = _STAGES,
+        rival: float = -math.inf,
+        moving: np.ndarray | None = None,
     ) -> Mode:
         position, scales, _ = start
+        moving = self._climbs if moving is None else moving
         height, reach = objective(position)[0], self._reach
         for _ in range(stages if math.isfinite(height) else 0):
             scales = self._measure(objective, position, scales)
-            moved, gain = _ascend(objective, position, scales, height, reach * self._climbs)
+            moved, gain = _ascend(objective, position, scales, height, reach * moving)
             is_held = np.abs(moved - position) > 0.9 * reach
             position, height, reach = (
                 moved,

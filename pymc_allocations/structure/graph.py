@@ -54,6 +54,34 @@ def _untransposed(draw: Variable) -> Variable:
     return draw
 
 
+def _other_share(variable: Variable) -> Variable | None:
+    """`1 - a / (b + a)` as `b / (b + a)`, whose sign bounds can tell.
+
+    PyMC 5 recovers the mean of a negative binomial so, and checks its sign inside a switch.
+    """
+    if scalar_op(variable) != scalar.sub:
+        return None
+    one, share = variable.owner.inputs
+    one = _unpadded(one)
+    if not (isinstance(one, Constant) and one.ndim == 0 and one.data == 1):
+        return None
+    if scalar_op(share) != scalar.true_div:
+        return None
+    part, total = share.owner.inputs
+    if scalar_op(total) != scalar.add or len(total.owner.inputs) != 2:
+        return None
+    rest, last = total.owner.inputs
+    is_share = _unpadded(last) is _unpadded(part) and total.dtype.startswith("float")
+    return (rest / total).astype(variable.dtype) if is_share else None
+
+
+def _unpadded(variable: Variable) -> Variable:
+    """Without the leading axes that broadcasting adds."""
+    while isinstance(op := op_of(variable), DimShuffle) and op.is_left_expand_dims:
+        variable = variable.owner.inputs[0]
+    return variable
+
+
 def _has_dims(variable: Variable) -> bool:
     return hasattr(variable.type, "dims")
 
@@ -160,6 +188,8 @@ class ModelGraph:
         if scalar_op(variable) == scalar.maximum and variable.ndim == 0:
             low, high = self.bounds(variable)
             return pt.constant(low, dtype=variable.dtype) if low == high else None
+        if (share := _other_share(variable)) is not None:
+            return share
         return self._check_to_switch(variable)
 
     def _check_to_switch(self, variable: Variable) -> Variable | None:
