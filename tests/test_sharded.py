@@ -1,6 +1,7 @@
 """The sharded sampler against exact answers, with its tasks run in place of being sent to Dask."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,11 +10,12 @@ import pytest
 from scipy import special, stats
 
 import pymc_allocations as pa
-from pymc_allocations.samplers.sharded import chain, sign
+from pymc_allocations.samplers.sharded import chain, parameters, sign
 from pymc_allocations.samplers.sharded.items import Item, ItemChain
 from pymc_allocations.samplers.sharded.local import Local
 from pymc_allocations.samplers.sharded.mixture import Mixture
 from pymc_allocations.samplers.sharded.statistics import log_evidence, pool
+from pymc_allocations.samplers.sharded.visit import Orders, Shard, visit
 from pymc_allocations.targets.changes import load, log_ratio_of
 from tests.harness import assert_mean
 from tests.partitions import (
@@ -89,6 +91,24 @@ def test_births_that_count_only_one_shard_are_rejected(monkeypatch):
     with pytest.raises(AssertionError) as failure:
         assert_enumerated(clustering("pitman_yor"), 1000)
     assert "did not mix" not in str(failure.value)
+
+
+def test_slots_that_follow_a_shared_slope_keep_the_posterior(monkeypatch):
+    monkeypatch.setattr(parameters, "_LEAST_ROWS", 1)
+    x = 5 + np.sin(np.arange(len(Y)))
+    with pm.Model() as model:
+        z = pa.ChineseRestaurant("z", 1.0, max_components=7, shape=len(Y))
+        mean = pm.Normal("mu", 0, 3, shape=7)[z] + pm.Normal("slope") * x
+        pm.Normal("y", mean, observed=Y + x)
+    labels = all_partitions(len(Y))
+    covariance = 9 * (labels[:, None] == labels[..., None]) + np.outer(x, x) + np.eye(len(Y))
+    solved = np.linalg.inv(covariance) @ (Y + x)
+    evidence = -0.5 * (solved @ (Y + x) + np.linalg.slogdet(covariance)[1])
+    chances = special.softmax(evidence + restaurant_mass(members(labels, 7)[1], 1.0))
+
+    posterior = sample(model, 1200)["posterior"]
+    assert_mean(summaries(posterior["z"].values), chances @ summaries(labels))
+    assert_mean(posterior["slope"].values, chances @ solved @ x)
 
 
 def test_shared_parameters_and_hyperparameters_follow_their_posterior():
@@ -286,11 +306,68 @@ def test_counts_and_covariates_are_cut_into_shards():
     assert abs(slopes.mean() - 0.1) < 5 * slopes.std() < 0.05
 
 
-def test_rows_that_no_cluster_allows_are_reported():
+def test_a_shared_slope_is_found_although_its_covariate_is_far_from_zero():
+    rng = np.random.default_rng(0)
+    x = rng.normal(30, 1, 400)
+    y = rng.normal(rng.choice([-10, 10], 400) + 2 * x)
+    with pm.Model() as model:
+        z = pm.Categorical("z", pm.Dirichlet("w", np.ones(2)), shape=400)
+        mean = pm.Normal("level", 0, 100, shape=2)[z] + pm.Normal("slope", 0, 3) * x
+        pm.Normal("y", mean, observed=y)
+    slopes = sample(model, 50)["posterior"]["slope"].values
+    assert abs(slopes.mean() - 2) < 0.2 and 0.03 < slopes.std() < 0.08
+
+
+def test_a_categorical_outcome_with_covariates_is_cut_into_shards():
+    rng = np.random.default_rng(0)
+    x, y, labels = rng.normal(size=(20, 1)), rng.integers(4, size=20), np.arange(20) % 3
+    with pm.Model() as model:
+        z = pa.ChineseRestaurant("z", 1.0, max_components=3, shape=20)
+        pm.Categorical("y", logit_p=pm.Normal("slope", shape=(3, 4))[z] * x, observed=y)
+    mixture, _ = read(model)
+    slope, rows = rng.normal(size=(3, 4)), np.array([17, 2, 9])
+    [found] = mixture.program.table({"slope": slope}, labels[rows], *mixture.rows.take(rows).inputs)
+    np.testing.assert_allclose(found, special.log_softmax(slope[labels] * x, 1)[rows, y[rows]])
+
+
+def test_parameters_that_hardly_move_are_reported():
+    with pm.Model() as model:
+        z = pa.ChineseRestaurant("z", 0.01, max_components=3, shape=400)
+        top = pm.LogNormal("top", shape=3, initval=np.full(3, 1.001))
+        pm.Uniform("y", 0, top[z], observed=np.linspace(0, 1, 400))
+    with pytest.warns(RuntimeWarning, match="parameters that go with 'z' hardly moved"):
+        sample(model, 20, tune=0)
+
+
+def test_a_sweep_that_is_repeated_meanwhile_does_not_disturb_the_next():
+    mixture, local = read(blobs(20_000)[0])
+    shard = Shard(mixture.program, local.rows)
+
+    def sizes(seed):
+        labels = np.random.default_rng(seed).integers(4, size=20_000)
+        return visit(shard, Orders(labels, np.full(12, -1), np.arange(3), seed))[0].sizes
+
+    expected = list(map(sizes, range(100)))
+    with ThreadPoolExecutor(2) as threads:
+        np.testing.assert_array_equal(list(threads.map(sizes, range(100))), expected)
+
+
+@pytest.mark.parametrize("tie", ["mean", "max", "cumsum"])
+def test_a_tie_between_rows_is_refused_although_the_first_rows_hide_it(tie):
+    with pm.Model() as model:
+        z = pa.ChineseRestaurant("z", 1.0, max_components=3, shape=1000)
+        effect = pm.Normal("slope") * (np.arange(1000) > 700)
+        pm.Normal("y", _means()[z] + effect - getattr(effect, tie)(), observed=np.zeros(1000))
+    with pytest.raises(ValueError, match="'y' cannot be cut into shards"):
+        sample(model, 1)
+
+
+@pytest.mark.parametrize("refine", [True, False])
+def test_rows_that_no_cluster_allows_are_reported(refine):
     with pm.Model() as model:
         pm.LogNormal("y", _means()[_labels()], observed=Y)
     with pytest.raises(ValueError, match="density zero under every cluster of 'z'"):
-        sample(model, 1, tune=0)
+        sample(model, 1, tune=0, refine=refine)
 
 
 def _labels():

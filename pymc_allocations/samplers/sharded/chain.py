@@ -79,6 +79,8 @@ class Chain:
         self._finish()  # The start's number of components may be too few.
         for _ in range(fits):
             self._update(TUNING, refit=True)
+        if self._sign and self._needs_rows:  # No sweep will look at the rows.
+            self._is_possible = bool(np.isfinite(self._likelihood(self.point)[0]).all())
 
     def advance(self, tuning: bool, fetch: bool) -> None:
         """Make one sweep. A `draw` with labels needs `fetch`."""

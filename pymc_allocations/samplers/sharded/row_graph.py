@@ -1,5 +1,6 @@
 """Rebuild the likelihood so that it takes any of the rows, with their data as inputs."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_allocations.structure.graph import Point
 from pymc_allocations.structure.indexing import compact
@@ -41,6 +43,7 @@ class RowGraph:
         observed = graph_inputs([sites.values[rv] for rv in sites.graph.model.observed_RVs])
         self._observed = {x for x in observed if sites.count in (sites.facts.shape(x) or ())}
         self._rebuilt = {sites.labels: self.labels}
+        self._cut = {sites.labels}  # The tensors that have only some of the rows.
 
     def by_row(self, summands: Sequence[Summand]) -> Variable:
         """Their total for each row."""
@@ -67,7 +70,7 @@ class RowGraph:
     def _checked(self, by_row: Variable) -> Variable:
         """A row's value must not depend on which other rows are there, nor on their order."""
         sites, rng = self._sites, np.random.default_rng(0)
-        rows = rng.permutation(min(sites.count, _CHECKED_ROWS))
+        rows = rng.choice(sites.count, min(sites.count, _CHECKED_ROWS), replace=False)
         labels = rng.integers(sites.label_count, size=len(rows))
         values = sites.graph.interpreter_inputs(self._point)
         for tensor, value in values.items():
@@ -91,6 +94,9 @@ class RowGraph:
         if self._sites.facts.fixed(variable):
             return self._fixed(variable)
         op, inputs = op_of(variable), [self._rebuilt[x] for x in self._needs(variable)]
+        if not self._cut.isdisjoint(self._needs(variable)):
+            self._check_keeps_rows(variable)
+            self._cut.add(variable)
         if is_macro(op):
             return inputs[0]
         if all(new is old for new, old in zip(inputs, parents(variable), strict=True)):
@@ -101,7 +107,23 @@ class RowGraph:
             return inputs[0].reshape(self._resized(variable))
         if isinstance(op, Alloc):
             return pt.alloc(inputs[0], *self._resized(variable))
+        if isinstance(op, AdvancedSubtensor) and parents(variable)[0] in self._cut:
+            inputs[1:] = map(self._renumbered, parents(variable)[1:])
         return op.make_node(*inputs).outputs[variable.index]
+
+    def _renumbered(self, index: Variable) -> Variable:
+        """An index that counts the rows, as in a Categorical's density, counts those at hand."""
+        facts, count = self._sites.facts, self._sites.count
+        is_data = index in self._cut and facts.fixed(index)
+        if is_data and np.array_equal(np.ravel(facts.value(index)), np.arange(count)):
+            return pt.arange(self.labels.shape[0]).reshape(self._resized(index))
+        return self._rebuilt[index]
+
+    def _check_keeps_rows(self, variable: Variable) -> None:
+        """A few rows need not show a sum or a maximum over all. Checks of parameters may stay."""
+        shape, count = self._sites.facts.shape(variable), self._sites.count
+        if shape is not None and variable.dtype.startswith("float") and math.prod(shape) % count:
+            raise ValueError("it reduces over the rows")
 
     def _resized(self, variable: Variable) -> list[Variable | int]:
         count, shape = self._sites.count, self._sites.facts.dimensions(variable)
@@ -120,6 +142,7 @@ class RowGraph:
         axis = value.shape.index(count)
         if (short := compact(value)).shape[axis] == 1:
             return pt.alloc(pt.constant(short, dtype=variable.dtype), *self._resized(variable))
+        self._cut.add(variable)
         self.are_outcomes.append(not self._observed.isdisjoint(graph_inputs([variable])))
         self.data.append(np.moveaxis(value, axis, 0))
         self.inputs.append(pt.tensor(dtype=variable.dtype, shape=(None, *self.data[-1].shape[1:])))

@@ -23,6 +23,7 @@ from pymc_allocations.steps.clusters import binding_cap
 from pymc_allocations.steps.diagnosis import free_variables, require_discrete
 
 _SHARDS, _LEAST_ROWS = 8, 500  # By default; and the rows that a shard should then have.
+_LEAST_ACCEPTANCE, _LEAST_DRAWS = 0.2, 10  # For a warning.
 
 
 def sample_sharded(
@@ -152,6 +153,14 @@ def sample_sharded(
 
     if message := binding_cap(mixture.prior, trace.pressure, chains * draws):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if draws >= _LEAST_DRAWS and trace.acceptance < _LEAST_ACCEPTANCE:
+        warnings.warn(
+            f"The parameters that go with '{rv.name}' hardly moved: {trace.acceptance:.0%} of "
+            "their proposals were accepted, so the draws are not to be trusted. Raise tune, and "
+            "check that the support of the data does not depend on them.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     attrs = {
         "approximate": int(not refine),
         "shards": shards,
@@ -184,6 +193,11 @@ class _Trace:
         self._results.record(number, draw, point)
         self._stats[:, number, draw] = traffic, time.perf_counter() - began, chain.acceptance
         self.pressure += self._mixture.prior.cap_pressure()
+
+    @property
+    def acceptance(self) -> float:
+        """In the worst chain; NaN if all parameters are integrated out."""
+        return float(self._stats[2].mean(1).min())
 
     def sample_stats(self) -> xr.Dataset:
         name, by_draw = self._mixture.name, ("chain", "draw")

@@ -3,8 +3,9 @@
 Labels are a pure function of the orders, so a worker has no state that it could lose.
 """
 
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,10 +24,14 @@ from pymc_allocations.targets.partition import KERNELS
 
 @dataclass
 class Shard:
-    """Expanded rows on a worker."""
+    """Expanded rows on a worker.
+
+    After a worker's death, Dask may repeat a sweep while the next one runs. They take turns.
+    """
 
     program: Program
     rows: Rows
+    turn: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property
     def _local(self) -> Local:
@@ -87,6 +92,11 @@ class Report:
 
 def visit(shard: Shard, orders: Orders) -> tuple[Report, np.ndarray]:
     """The report, and the labels."""
+    with shard.turn:
+        return _visit(shard, orders)
+
+
+def _visit(shard: Shard, orders: Orders) -> tuple[Report, np.ndarray]:
     program, local, is_possible = shard.program, shard.emptied(orders.seed), True
     if isinstance(orders.source, Components):
         local.partition.anchors[:, 0] = orders.anchors
