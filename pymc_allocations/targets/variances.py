@@ -159,7 +159,7 @@ class Variances:
         require(not any(tensor in sites.facts.inputs(x) for x in rest))
         require(not used_elsewhere(sites, [source], [rv]))
         self.written.append(source)
-        return reading.gamma_prior(source, np.array(0))
+        return [x[0] for x in reading.gamma_prior(source, np.array([0]))]
 
     def refresh(self, point: Point) -> None:
         state = self.state

@@ -78,7 +78,10 @@ class SymmetricDirichlet(_Finite):
         concentration = sites.facts.evaluate(
             self.parameters[1], sites.graph.interpreter_inputs(point)
         )
-        return self._slots >= 8 and concentration < 0.5
+        return self._is_sparse(concentration)
+
+    def _is_sparse(self, concentration: float) -> bool:
+        return bool(concentration < (0.5 if self._slots >= 8 else 0.05))
 
     def finish(self, target: Target, point: dict[str, np.ndarray]) -> None:
         logs = log_gammas(target.rng, self.state.sizes + self.state.numbers[OFFSET])
@@ -86,8 +89,7 @@ class SymmetricDirichlet(_Finite):
         point[weights.name] = simplex_value(logs).astype(weights.dtype)
 
     def cap_pressure(self) -> float:
-        is_sparse = self.state.numbers[OFFSET] < 0.5 and self._slots >= 8
-        return is_sparse * LabelPrior.cap_pressure(self)
+        return self._is_sparse(self.state.numbers[OFFSET]) * LabelPrior.cap_pressure(self)
 
     def cap_advice(self) -> str:
         return f"Give '{self.written[0].name}' more than {self._slots} entries."
