@@ -1,4 +1,4 @@
-"""Time the analysis of a Gaussian mixture, and measure the peak memory of a whole session.
+"""Time the analysis of a Gaussian mixture, and measure the peak memory of a whole run.
 
 python -m benchmarks.analysis
 """
@@ -36,7 +36,7 @@ def mixture(rows: int) -> pm.Model:
     return model
 
 
-def session(rows: int) -> dict[str, tuple[float, float]]:
+def measure(rows: int) -> dict[str, tuple[float, float]]:
     """CPU seconds of each call, and the process's peak memory in GB once it has returned."""
     logging.getLogger("pymc").setLevel(logging.ERROR)
     plt.switch_backend("agg")
@@ -76,12 +76,12 @@ def main() -> None:
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:
-        print(json.dumps(session(arguments.worker)))
+        print(json.dumps(measure(arguments.worker)))
         return
-    sessions = [in_subprocess("benchmarks.analysis", rows) for rows in arguments.rows]
+    runs = [in_subprocess("benchmarks.analysis", rows) for rows in arguments.rows]
     print_header("CPU seconds (peak GB so far)", *(f"{rows:,} rows" for rows in arguments.rows))
-    for name in sessions[0]:
-        print_row(name, *(f"{figure(x[name][0])} ({x[name][1]:.2f})" for x in sessions))
+    for name in runs[0]:
+        print_row(name, *(f"{figure(x[name][0])} ({x[name][1]:.2f})" for x in runs))
 
 
 if __name__ == "__main__":
